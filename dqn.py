@@ -1,0 +1,366 @@
+"""Deep Q-learning (handbook §5 and §6; slides, "Deep Q-Learning"), Double DQN and QR-DQN.
+
+  python dqn.py                             the slides' algorithm on CartPole, in seconds
+  python dqn.py --env Pong                  Pong from pixels, in minutes
+  python dqn.py --play runs/dqn-Pong-1      watch what it has learned
+  python dqn.py --tau 10 --target-every 0 --train-every 1 --prefill 0     handbook §5.3, exactly
+  python dqn.py --memory 1 --batch 1 --train-every 1 --target-every 0     §5.1: no replay
+  python dqn.py --env Breakout --conv 16:4:4,32:3:1,32:3:1 --hidden 128,128 --frames 2
+
+Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
+
+    import gymnasium as gym
+    import dqn
+
+    env = gym.make("CartPole-v1")
+    net = dqn.build(env, hidden=[64, 64], seed=0)
+    scores = dqn.train(lambda: gym.make("CartPole-v1"), net, steps=30_000, stop_at=500, seed=0)
+    action = dqn.act(net, env.reset()[0], env.action_space)
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import nn
+from nn import Array
+
+Batch = tuple[Array, Array, Array, Array, Array]  # s, a, r, s2, discount: a row per transition
+
+
+def td_loss(
+    net: nn.Network, target_net: nn.Network, batch: Batch, double: bool = False, huber: bool = False
+) -> float:
+    """The mean of td_error**2 / 2 over a batch (handbook §5.1); its gradient goes to net.grads."""
+    s, a, r, s2, discount = batch  # discount is gamma, or 0 where the game ended
+    rows = np.arange(len(a))
+    Q2 = target_net.predict(s2)
+    a2 = (net.predict(s2) if double else Q2).argmax(axis=1)
+    target = r + discount * Q2[rows, a2]  # r + gamma max Q(s2, .), held constant
+    Q = net(s)
+    td_error = target - Q[rows, a]
+    loss, slope = penalty(td_error, huber)
+    dQ = np.zeros(Q.shape, Q.dtype)  # only the action that was played has a gradient
+    dQ[rows, a] = -slope / len(a)
+    net.backward(dQ)
+    return float(loss.sum()) / len(a)
+
+
+def penalty(td_error: Array, huber: bool) -> tuple[Array, Array]:
+    """td_error**2 / 2 and its slope. Huber's version goes on in a straight line beyond 1."""
+    slope = td_error.clip(-1, 1) if huber else td_error
+    return slope * (td_error - slope / 2), slope
+
+
+def explore(Q: Array, epsilon: float, tau: float | None, rng: np.random.Generator) -> list[int]:
+    """An action for each row of Q: softmax if there is a tau (handbook §4.2), else ε-greedy."""
+    if tau is not None:
+        return nn.sample(nn.softmax(tau * Q), rng).tolist()
+    greedy = Q.argmax(axis=1).tolist()
+    return [int(rng.integers(Q.shape[1])) if rng.random() < epsilon else a for a in greedy]
+
+
+@nn.one_thread()
+@np.errstate(over="ignore", invalid="ignore")  # the loop reports these itself, as one error
+def train(
+    make_env: Callable[[], gym.Env],
+    net: nn.Network,
+    optimizer: nn.SGD | None = None,
+    *,
+    steps: int = 50_000,  # agent decisions in all
+    gamma: float = 0.99,  # the discount
+    lr: float | None = None,  # the learning rate, alpha; if none, the optimizer's own
+    lr_end: float = 0.0,  # the share of lr that is left at the last step
+    epsilon: float = 0.01,  # the chance of a random action, in the end
+    explore_steps: int = 5_000,  # epsilon falls from 1 over this many steps
+    tau: float | None = None,  # act by softmax(tau Q) instead; larger is greedier
+    memory: int = 50_000,  # transitions that the replay memory holds, N
+    prefill: int = 1_000,  # steps played before the first update
+    train_every: int = 2,  # new transitions per update, M_r
+    batch: int = 128,  # transitions sampled per update, B
+    target_every: int = 200,  # steps between target copies, T_r x M_r; 0: no target network
+    double: bool = False,  # Double DQN: net picks the next action, the target values it
+    quantiles: int = 0,  # QR-DQN, for a net that was built with as many
+    n_step: int = 1,  # addition: sum n rewards before trusting Q, so news travels faster
+    huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
+    envs: int = 1,  # addition: games played side by side, sharing a forward pass
+    clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
+    life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
+    stop_at: float | None = None,  # stop once recent games average this score
+    stop_games: int = 5,  # how many games count as recent
+    start: int = 0,  # steps that are done already, when resuming
+    seed: int = 0,
+    log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
+) -> list[float]:
+    """Train `net` in place and return each game's raw score (slides, "Deep Q-Learning" #4)."""
+    nn.check_whole(1, steps=steps, memory=memory, train_every=train_every, stop_games=stop_games)
+    nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
+    nn.check_whole(1, 10_000, batch=batch, n_step=n_step)
+    nn.check_whole(1, 256, envs=envs)
+    nn.check_whole(0, seed=seed, start=start)
+    nn.check_real(0, 1, gamma=gamma, epsilon=epsilon, lr_end=lr_end)
+    nn.check_real(0, 1e9, lr=lr, tau=tau)
+    nn.check_real(-math.inf, stop_at=stop_at)
+    games = [make_env() for _ in range(envs)]
+    n_actions, replay = count_actions(games[0]), Replay(memory, games[0])
+    rng = np.random.default_rng([seed, start])
+    rules = gamma, n_step, clip_rewards, life_ends_episode
+    players = [Player(env, replay, *rules, seed=int(rng.integers(2**31))) for env in games]
+    if net.predict([players[0].observation]).shape != (1, n_actions * max(quantiles, 1)):
+        raise ValueError(f"net must output {n_actions * max(quantiles, 1)} values: use dqn.build")
+    target_net = net.copy() if target_every else net
+    loss_function = partial(quantile_loss, quantiles=quantiles) if quantiles else td_loss
+    optimizer = optimizer or nn.RMSProp(net.params)
+    lr = optimizer.lr if lr is None else lr
+    scores: list[float] = []
+    stats: dict[str, float] = {}
+    # Learning pauses during a streak of games that average stop_at. So it is the final weights
+    # that earn the stop, and not some that have since been spoiled.
+    streak: list[float] = []
+    goal = math.inf if stop_at is None else stop_at
+    if log and log(start, None, replay_MB=replay.megabytes):
+        return scores
+
+    for step in range(start + 1, steps + 1):
+        turn = (step - start - 1) % envs
+        if turn == 0:
+            Q = q_values(net, [player.observation for player in players], n_actions)
+            chance = max(epsilon, 1 - (1 - epsilon) * step / max(explore_steps, 1))
+            actions = explore(Q, chance, tau, rng)
+        score = players[turn].play(actions[turn])  # which stores (s, a, r, s2) in replay
+        if step % train_every == 0 and step - start >= prefill and replay and not streak:
+            stats["loss"] = loss_function(net, target_net, replay.sample(batch, rng), double, huber)
+            if not math.isfinite(stats["loss"]):
+                raise FloatingPointError(f"the loss turned NaN at step {step:,}: lower lr")
+            optimizer.step(net.grads, lr * (1 - (1 - lr_end) * step / steps))
+        if target_every and step % target_every == 0:
+            target_net.params[:] = net.params
+
+        if score is not None:
+            scores.append(score)
+            streak = [*streak, score] if np.mean([*streak, score]) >= goal else []
+        if log and (score is not None or step % 100 == 0 or step == steps):
+            stats["best_Q"] = float(Q.max(axis=1).mean())
+            if log(step, score, **stats):
+                break
+        if len(streak) >= stop_games:
+            break
+    for env in games:
+        env.close()
+    return scores
+
+
+def build(
+    env: gym.Env,
+    *,
+    hidden: Sequence[int] = (64, 64),  # widths of the dense layers
+    conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
+    quantiles: int = 0,  # QR-DQN with this many per action; 0: plain DQN
+    seed: int = 0,
+) -> nn.Sequential:
+    """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
+    nn.check_whole(0, 1000, quantiles=quantiles)
+    return nn.for_environment(env, count_actions(env) * max(quantiles, 1), hidden, conv, seed)
+
+
+def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:
+    """The greedy action."""
+    return int(action_space.start + q_values(net, [observation], action_space.n).argmax())
+
+
+def q_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
+    """Q[observation, action]. For QR-DQN, that is the mean of the action's quantiles."""
+    y = net.predict(observations)
+    return y if y.shape[1] == n_actions else y.reshape(len(y), n_actions, -1).mean(axis=2)
+
+
+def count_actions(env: gym.Env) -> int:
+    if not isinstance(env.action_space, gym.spaces.Discrete):
+        raise ValueError(f"DQN needs Discrete actions, not {env.action_space}: use a3c.py")
+    return int(env.action_space.n)
+
+
+def quantile_loss(
+    net: nn.Network,
+    target_net: nn.Network,
+    batch: Batch,
+    double: bool = False,
+    huber: bool = False,
+    *,
+    quantiles: int,
+) -> float:
+    """QR-DQN (slides, "Other subjects"): learn each action's return as quantiles Z, not a mean Q.
+
+    Weighing errors above by p and errors below by 1 - p makes the p-quantile the best guess.
+    """
+    s, a, r, s2, discount = batch
+    rows, shape = np.arange(len(a)), (len(a), -1, quantiles)
+    Z2 = target_net.predict(s2).reshape(shape)
+    a2 = (net.predict(s2).reshape(shape) if double else Z2).sum(axis=2).argmax(axis=1)
+    target = r[:, None] + discount[:, None] * Z2[rows, a2]
+    Z = net(s).reshape(shape)
+    td_error = target[:, :, None] - Z[rows, a][:, None, :]  # [transition, target, quantile]
+    p = (np.arange(quantiles, dtype=Z.dtype) + 0.5) / quantiles
+    weight = np.abs(p - (td_error < 0)) / (len(a) * quantiles)
+    loss, slope = penalty(td_error, True) if huber else (np.abs(td_error), np.sign(td_error))
+    dZ = np.zeros_like(Z)
+    dZ[rows, a] = -np.einsum("btq,btq->bq", weight, slope)
+    net.backward(dZ.reshape(len(a), -1))
+    return float(np.vdot(weight, loss))
+
+
+class Replay:
+    """The last `capacity` transitions, first in, first out (handbook §5.2).
+
+    A state is kept as a list of frames, each a `bytes`. Neighbouring states hold the very same
+    objects, so a frame is stored once, however many stacks it is part of.
+    """
+
+    def __init__(self, capacity: int, env: gym.Env) -> None:
+        space: Any = env.observation_space
+        if space.shape is None:
+            raise ValueError(f"cannot store {space}: use gymnasium.wrappers.FlattenObservation")
+        self.shape, self.dtype, self.frames = (
+            space.shape,
+            space.dtype,
+            env.metadata.get("frames", 1),
+        )
+        self.split = (self.frames, self.shape[-1] // self.frames if self.shape else 1)
+        frame = math.prod(self.shape) * self.dtype.itemsize // self.frames
+        self.megabytes = capacity * (frame + 16 * self.frames + 64) / 1e6
+        if self.megabytes > (room := machine_megabytes()):
+            raise ValueError(
+                f"a replay memory of {capacity:,} needs {self.megabytes:,.0f} MB,"
+                f" and there are {room:,.0f}: lower memory"
+            )
+        self.states = np.empty((2, capacity, self.frames), object)  # s and s2
+        self.a = np.empty(capacity, int)
+        self.r, self.discount = np.empty((2, capacity), np.float32)
+        self.added = 0
+
+    def __len__(self) -> int:
+        return min(self.added, len(self.a))
+
+    def pack(self, observation: Any, previous: Sequence[bytes] = ()) -> list[bytes]:
+        stack = np.asarray(observation, self.dtype).reshape(-1, *self.split)
+        state = [stack[:, i].tobytes() for i in range(self.frames)]
+        return [*previous[1:], state[-1]] if previous[1:] == state[:-1] else state
+
+    def add(self, s: list[bytes], a: int, r: float, s2: list[bytes], discount: float) -> None:
+        i = self.added % len(self.a)
+        self.states[0, i], self.states[1, i] = s, s2
+        self.a[i], self.r[i], self.discount[i] = a, r, discount
+        self.added += 1
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        i = (rng.random(size) * len(self)).astype(int)
+        data = np.frombuffer(b"".join(self.states.take(i, axis=1).ravel().tolist()), self.dtype)
+        frames, colours = self.split
+        states = data.reshape(2 * size, frames, -1, colours).swapaxes(1, 2)
+        states = states.reshape(2, size, *self.shape)
+        return states[0], self.a[i], self.r[i], states[1], self.discount[i]
+
+
+def machine_megabytes() -> float:
+    if sys.platform == "win32":  # it has no sysconf
+        return 16_000
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+class Player:
+    """One environment, played game after game, whose transitions go into the replay memory."""
+
+    def __init__(
+        self,
+        env: Any,
+        replay: Replay,
+        gamma: float,
+        n_step: int = 1,
+        clip_rewards: bool = False,
+        life_ends_episode: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.env, self.replay, self.gamma, self.n_step = env, replay, gamma, n_step
+        self.clip_rewards, self.life_ends_episode = clip_rewards, life_ends_episode
+        self.first_action = int(env.action_space.start)
+        self.pending: deque[tuple[list[bytes], int, float]] = deque()  # the last n (s, a, r)
+        self.new_game(seed)
+
+    def new_game(self, seed: int | None = None) -> None:
+        self.observation, info = self.env.reset(seed=seed)
+        self.s = self.replay.pack(self.observation)
+        self.lives, self.score = info.get("lives", 0), 0.0
+
+    def play(self, a: int) -> float | None:
+        """Take one step. If that ends the game, return its raw score."""
+        self.observation, r, terminated, truncated, info = self.env.step(self.first_action + a)
+        s2, lives = self.replay.pack(self.observation, self.s), info.get("lives", 0)
+        self.pending.append((self.s, a, min(max(r, -1), 1) if self.clip_rewards else r))
+        ended = terminated or (self.life_ends_episode and lives < self.lives)
+        while len(self.pending) >= (1 if ended or truncated else self.n_step):
+            G = sum(self.gamma**k * reward for k, (_, _, reward) in enumerate(self.pending))
+            discount = 0 if ended else self.gamma ** len(self.pending)  # a time limit is no ending
+            s, action, _ = self.pending.popleft()
+            self.replay.add(s, action, G, s2, discount)
+        self.s, self.lives, self.score = s2, lives, self.score + float(r)
+        if not (terminated or truncated):
+            return None
+        score = self.score
+        self.new_game()
+        return score
+
+
+# Settings that differ from train's and build's defaults, by task, or else by kind of task.
+IMAGE = dict(
+    size=40,
+    frames=4,
+    conv=[(16, 4, 4), (32, 3, 1)],
+    hidden=[128],
+    steps=200_000,
+    n_step=5,
+    huber=True,
+    envs=8,
+    batch=32,
+    train_every=8,
+    lr=5e-4,
+    lr_end=0.5,
+    target_every=2000,
+    epsilon=0.02,
+    explore_steps=30000,
+    memory=100_000,
+    prefill=2000,
+)
+PRESETS: dict[str, dict[str, Any]] = {
+    "CartPole-v1": dict(stop_at=500, lr=2e-3),
+    "image": IMAGE,
+}
+
+
+def unused(settings: dict[str, Any]) -> dict[str, str]:
+    """The settings that others switch off, so that a flag is never accepted and then ignored."""
+    off = {"stop_games": "without --stop-at"} if settings["stop_at"] is None else {}
+    if settings["tau"] is not None:
+        off |= {"epsilon": "with --tau", "explore_steps": "with --tau"}
+    return off
+
+
+if __name__ == "__main__":
+    try:
+        import experiment
+    except ModuleNotFoundError as error:
+        if len(sys.argv) > 1:
+            sys.exit(f"error: {error}: flags need experiment.py, environments.py and display.py")
+        net = build(gym.make("CartPole-v1"))
+        scores = train(lambda: gym.make("CartPole-v1"), net, **PRESETS["CartPole-v1"])
+        print(f"CartPole, {len(scores)} training games; the last scores:", *scores[-10:])
+    else:
+        experiment.main(build, train, act, PRESETS, action_values=q_values, unused=unused)

@@ -1,0 +1,358 @@
+"""A name in, a ready Gymnasium environment out; Atari preprocessing in NumPy.
+
+    python environments.py Pong               play by hand (slides, "Open AI Gym" and Deep Q #5)
+    python environments.py CartPole --random  describe the spaces, then play at random
+
+Copy this file alone to use it in homework; the commands above also need display.py.
+
+    import environments
+
+    env = environments.make("Pong", frames=4, size=84)
+    observation, info = env.reset(seed=0)  # (84, 84, 4) bytes: the last four frames, oldest first
+    observation, reward, terminated, truncated, info = env.step(2)
+"""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import importlib
+import os
+import re
+import sys
+import warnings
+from collections import deque
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Step = tuple[Array, float, bool, bool, dict[str, Any]]
+
+PLAYFIELD = {"pong": slice(34, 194), "breakout": slice(34, 194)}  # other games keep every row
+WAITS_FOR_FIRE = {"breakout"}  # these stand still after a lost life
+NOOP, FIRE, MAX_NOOPS = 0, 1, 30
+TIME_LIMIT = 10_000  # for environments that have none, where a greedy agent could walk for ever
+
+
+def make(
+    name: str,
+    *,
+    frames: int | None = None,  # frames per observation (4 for images, otherwise 1)
+    size: int | None = None,  # images shrink to this many pixels a side (84)
+    colour: bool = False,  # keep Atari's colours; other images always keep theirs
+    render_mode: str | None = None,
+) -> gym.Env:
+    """Make an environment from a Gymnasium id, `module:Id`, or a short name such as `pong`.
+
+    A short Atari name means the DQN papers' protocol, with no sticky actions. A full id keeps the
+    stickiness and frame skip that Gymnasium gives it. Rewards are never altered.
+    """
+    for setting, value, most in (("frames", frames, 32), ("size", size, 512)):
+        if value is not None and not 1 <= value <= most:
+            raise ValueError(f"{setting} must be from 1 to {most}, not {value}")
+    env = original(name, render_mode)
+    if is_atari(env):
+        env = Atari(env, colour)
+    elif colour:
+        raise ValueError(f"colour applies to Atari games only: leave it out for {name}")
+    elif env.spec and env.spec.max_episode_steps is None:
+        env = gym.wrappers.TimeLimit(env, TIME_LIMIT)
+    if not isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete):
+        env = gym.wrappers.FlattenObservation(env)  # Blackjack's tuple, say, as one-hot parts
+    if is_image(env):
+        return Stack(Shrink(env, size or 84), frames or 4)
+    if size is not None:
+        raise ValueError(f"size applies to images only: leave it out for {name}")
+    if frames in (None, 1):
+        return env
+    if isinstance(env.observation_space, gym.spaces.Discrete):
+        env = gym.wrappers.FlattenObservation(env)
+    return Stack(env, frames or 1)
+
+
+def original(name: str, render_mode: str | None = None) -> gym.Env:
+    """The environment of that name, with no preprocessing."""
+    env_id, settings = look_up(name)
+    if render_mode:
+        settings["render_mode"] = render_mode
+    try:
+        with warnings.catch_warnings(action="ignore"):  # CartPole-v0, the slides' own, is "old"
+            return gym.make(env_id, **settings)
+    except (gym.error.Error, ImportError, TypeError) as error:
+        raise ValueError(f"cannot make {env_id}: {' '.join(str(error).split())}") from error
+
+
+def look_up(name: str) -> tuple[str, dict[str, Any]]:
+    """The registered id that a name stands for, and any settings that a short name implies."""
+    module, _, wanted = name.strip().rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module.removesuffix(".py"))
+        except (ImportError, TypeError) as error:
+            raise ValueError(f"cannot import {module} ({error}): put it in this folder") from error
+    import ale_py  # registers the Atari ids
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # no banner
+    if wanted in gym.registry:
+        return wanted, {}
+    names: dict[str, tuple[str, str]] = {}  # by spelling; the newest version comes last, and wins
+    for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0):
+        for known in (spec.id, spec.id.removesuffix(f"-v{spec.version}")):
+            names[spelling(known)] = known, spec.id
+        if spec.namespace == "ALE" and not module:
+            names[spelling(spec.name)] = spec.name, spec.id
+    if spelling(wanted) not in names:
+        near = difflib.get_close_matches(spelling(wanted), names, n=1)
+        advice = f"did you mean {names[near[0]][0]}?" if near else "try CartPole or Pong"
+        raise ValueError(f"unknown environment {name!r}: {advice}")
+    known, env_id = names[spelling(wanted)]
+    short_atari = env_id.startswith("ALE/") and not known.startswith("ALE/")
+    return env_id, {"repeat_action_probability": 0.0} if short_atari else {}
+
+
+def spelling(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def is_atari(env: gym.Env) -> bool:
+    spec = env.unwrapped.spec
+    return bool(spec and spec.entry_point == "ale_py.env:AtariEnv" and "frameskip" in spec.kwargs)
+
+
+def is_image(env: gym.Env) -> bool:
+    shape = env.observation_space.shape or ()
+    return len(shape) in (2, 3) and min(shape[:2]) >= 16
+
+
+def labels(env: gym.Env) -> list[str]:
+    """What to call this task, from the most exact name to its kind. Presets go by these."""
+    spec = env.unwrapped.spec
+    assert spec is not None
+    if not is_atari(env):
+        return [spec.id, spec.name, "image" if is_image(env) else "vector"]
+    game = spec.name.removesuffix("NoFrameskip")
+    if spec.kwargs["repeat_action_probability"]:
+        return [spec.id, f"sticky {game}", game, "Atari", "image"]
+    return [game if spec.namespace else spec.id, game, "Atari", "image"]
+
+
+def protocol(env: gym.Env) -> str:
+    """The rules under which a score on this environment is earned."""
+    if is_atari(env):
+        return str(env.get_wrapper_attr("protocol"))
+    assert env.unwrapped.spec is not None
+    limit = env.spec and env.spec.max_episode_steps
+    return f"whole episodes of at most {limit or TIME_LIMIT:,} steps, raw score"
+
+
+def action_names(env: gym.Env) -> list[str]:
+    if is_atari(env):
+        return list(env.get_wrapper_attr("get_action_meanings")())
+    space: Any = env.action_space
+    if not isinstance(space, gym.spaces.Discrete):
+        return []
+    return ACTION_NAMES.get(labels(env)[1], [str(space.start + a) for a in range(space.n)])
+
+
+class Atari(gym.Wrapper):
+    """Drive the emulator directly, and fetch only the two screens of a step that the agent sees."""
+
+    def __init__(self, env: gym.Env, colour: bool) -> None:
+        super().__init__(env)
+        assert env.spec is not None
+        settings, self.ale = env.spec.kwargs, env.get_wrapper_attr("ale")
+        self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
+        self.rows = PLAYFIELD.get(settings["game"], slice(None))
+        self.serves = settings["game"] in WAITS_FOR_FIRE
+        self.actions = self.ale.getMinimalActionSet()
+        self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale
+        self.screens = np.stack([self.grab(), self.grab()])
+        self.observation_space = gym.spaces.Box(0, 255, self.screens[0, self.rows].shape, np.uint8)
+        skip = self.skip if isinstance(self.skip, int) else f"{self.skip[0]} to {self.skip[1] - 1}"
+        start = f"no sticky actions, up to {MAX_NOOPS} no-ops at the start"
+        self.protocol = (
+            f"{skip} frames a step, {f'sticky actions ({self.sticky})' if self.sticky else start}, "
+            f"{'FIRE pressed to serve, ' if self.serves else ''}whole games, raw score"
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
+        self.env.reset(seed=seed, options=options)
+        # Without sticky actions the emulator is deterministic: a random wait makes games differ.
+        self.advance(NOOP, 1 if self.sticky else int(self.np_random.integers(1, MAX_NOOPS + 1)))
+        if self.serves:
+            self.advance(FIRE, 4)
+        return self.screen(), {"lives": self.ale.lives()}
+
+    def step(self, action: int) -> Step:
+        lives = self.ale.lives()
+        skip = self.skip if isinstance(self.skip, int) else self.np_random.integers(*self.skip)
+        reward = self.advance(action, skip)
+        if self.serves and 0 < self.ale.lives() < lives:
+            reward += self.advance(FIRE, 4)
+        terminated, truncated = self.ale.game_over(with_truncation=False), self.ale.game_truncated()
+        return self.screen(), reward, terminated, truncated, {"lives": self.ale.lives()}
+
+    def advance(self, action: int, frames: int) -> float:
+        reward = 0.0
+        for left in reversed(range(frames)):
+            if left == 0:
+                self.grab(self.screens[0])
+            reward += self.ale.act(self.actions[action])
+        self.grab(self.screens[1])
+        return reward
+
+    def screen(self) -> Array:
+        """The brighter of the last two frames: some games draw an object on every other one."""
+        return np.maximum(self.screens[0, self.rows], self.screens[1, self.rows])
+
+
+class Shrink(gym.ObservationWrapper):
+    """Shrink each side to at most `size` pixels, by averaging: (height, width, colours)."""
+
+    def __init__(self, env: gym.Env, size: int) -> None:
+        super().__init__(env)
+        space: Any = env.observation_space
+        height, width, *colours = space.shape
+        self.down, self.across = averaging(height, size), averaging(width, size).T.copy()
+        shape = (min(height, size), min(width, size), *(colours or [1]))
+        self.observation_space = gym.spaces.Box(
+            space.low.min(), space.high.max(), shape, space.dtype
+        )
+        self.rounding = 0.5 if np.issubdtype(space.dtype, np.integer) else 0.0
+
+    def observation(self, image: Array) -> Array:
+        planes = np.atleast_3d(image).transpose(2, 0, 1).astype(np.float32, order="C")
+        small = self.down @ planes @ self.across + self.rounding
+        return small.transpose(1, 2, 0).astype(self.observation_space.dtype)
+
+
+def averaging(old: int, size: int) -> Array:
+    """The matrix whose entry (i, j) is the share of new pixel i that old pixel j covers."""
+    edges = np.linspace(0, old, min(old, size) + 1)
+    covered = np.diff(np.clip(edges[:, None] - np.arange(old), 0, 1), axis=0)
+    return (covered / edges[1]).astype(np.float32)
+
+
+class Stack(gym.Wrapper):
+    """The last few observations, oldest first, joined along their last axis."""
+
+    def __init__(self, env: gym.Env, frames: int) -> None:
+        super().__init__(env)
+        space: Any = env.observation_space
+        low, high = np.tile(space.low, frames), np.tile(space.high, frames)
+        self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype)
+        self.metadata = {**env.metadata, "frames": frames}  # lets a replay store each frame once
+        self.recent: deque[Array] = deque(maxlen=frames)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
+        frame, info = self.env.reset(seed=seed, options=options)
+        self.recent.extend([np.array(frame)] * self.metadata["frames"])
+        return np.concatenate(self.recent, axis=-1), info
+
+    def step(self, action: Any) -> Step:
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        self.recent.append(np.array(frame))
+        return np.concatenate(self.recent, axis=-1), float(reward), terminated, truncated, info
+
+
+# Playing by hand and at random
+
+ACTION_NAMES = {
+    "CartPole": ["left", "right"],
+    "MountainCar": ["left", "coast", "right"],
+    "FrozenLake": ["left", "down", "right", "up"],
+}
+BY_HAND: dict[str, tuple[dict[str, int], int | None, int]] = {  # keys, idle action, steps a second
+    "Pong": ({"up": 2, "down": 3}, 0, 15),
+    "Breakout": ({"space": 1, "right": 2, "left": 3}, 0, 15),
+    "MountainCar": ({"left": 0, "right": 2}, 1, 30),
+    "CartPole": ({"left": 0, "right": 1}, None, 10),  # no idle action: the game waits for a key
+    "FrozenLake": ({"left": 0, "down": 1, "right": 2, "up": 3}, None, 5),
+}
+
+
+def play_by_hand(env: gym.Env) -> None:
+    import display
+    from gymnasium.utils.play import play
+
+    pygame = display.open_screen("add --random to play without one")
+    task = next((label for label in labels(env) if label in BY_HAND), None)
+    if task:
+        names, idle, fps = BY_HAND[task]
+        keys: Any = {(pygame.key.key_code(name),): action for name, action in names.items()}
+    elif is_atari(env):
+        names, keys, idle, fps = dict.fromkeys(["w", "a", "s", "d", "space"], 0), None, 0, 15
+    else:
+        raise ValueError(f"keys are set for Atari games and {', '.join(BY_HAND)}: add --random")
+    print(f"keys: {', '.join(names)}; Esc ends", flush=True)
+    rewards = []
+
+    def count(_s: Any, _s2: Any, _a: Any, reward: float, ended: bool, cut: bool, _: Any) -> None:
+        rewards.append(reward)
+        if ended or cut:
+            print(f"score {sum(rewards):g} in {len(rewards)} steps", flush=True)
+            rewards.clear()
+
+    zoom = 3 if is_atari(env) else None
+    play(env, True, fps, zoom, count, keys, noop=idle or 0, wait_on_player=idle is None)
+
+
+def play_at_random(env: gym.Env, episodes: int, seed: int, watch: bool) -> None:
+    """The agent-environment loop of the slides, with the simplest agent."""
+    import display
+
+    window = display.Window(display.frame_rate(env)) if watch else None
+    env.action_space.seed(seed)
+    scores = []
+    for episode in range(episodes):
+        env.reset(seed=None if episode else seed)
+        score, done = 0.0, False
+        while not done:
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            score, done = score + float(reward), terminated or truncated
+            if window:
+                window.add(display.game_picture(env))
+        scores.append(score)
+    print(f"mean score {np.mean(scores):.4g} over {episodes} episodes")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__.split("\n\nCopy")[0], formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.error = lambda message: sys.exit(f"error: {message}")  # type: ignore[method-assign]
+    parser.add_argument("env", nargs="?", help="an id, module:Id or short name")
+    parser.add_argument("--random", action="store_true", help="play at random, not by hand")
+    parser.add_argument("--episodes", type=int, help="score this many random games, with no window")
+    parser.add_argument("--seed", type=int, default=0, help="for random play")
+    args = parser.parse_args()
+    if args.seed < 0 or (args.episodes is not None and args.episodes < 1):
+        parser.error("--seed must be 0 or more, and --episodes 1 or more")
+    sys.path.append(os.getcwd())  # for module:Id
+    try:
+        import display
+
+        by_hand = args.env and not args.random and not args.episodes
+        watch = by_hand or (not args.episodes and display.has_screen())
+        env = original(args.env or "CartPole", "rgb_array" if watch else None)
+        print(f"environment   {labels(env)[0]}")
+        print(f"observations  {' '.join(str(env.observation_space).split())}")
+        print(f"actions       {env.action_space} {', '.join(action_names(env))}")
+        if by_hand:
+            play_by_hand(env)
+        else:
+            limited = env if is_atari(env) else gym.wrappers.TimeLimit(env, TIME_LIMIT)
+            play_at_random(limited, args.episodes or 3, args.seed, watch)
+    except ModuleNotFoundError as error:
+        parser.error(f"{error}: copy display.py beside this file and install requirements.txt")
+    except ValueError as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

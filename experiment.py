@@ -1,0 +1,641 @@
+"""What surrounds a deep run: flags, progress, run folder, checkpoint, evaluation and playback.
+
+No learning happens here. An algorithm's file ends with `experiment.main(build, train, act,
+PRESETS)`, and each keyword of `build` and `train` becomes a flag, with the comment beside it as
+its help. Copy this file with environments.py, display.py and nn.py.
+
+To get a trained agent back in your own code:
+
+    import dqn
+    import experiment
+
+    env, net = experiment.load_agent("runs/dqn-CartPole-v1-1", dqn.build)
+    scores = experiment.evaluate(env, net, dqn.act, episodes=20)
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import difflib
+import functools
+import importlib.metadata
+import inspect
+import io
+import itertools
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import signal
+import sys
+import time
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, Literal, NoReturn
+
+import gymnasium as gym
+import numpy as np
+
+import display
+import environments
+import nn
+from nn import Array
+
+Function = Callable[..., Any]
+Settings = dict[str, Any]
+
+FORMAT = 1  # of checkpoint.npz; docs/runs.md describes it
+OPTIMIZERS = {"rmsprop": nn.RMSProp, "sgd": nn.SGD}
+SAVE_EVERY = 15.0  # seconds
+
+
+def main(
+    build: Function,
+    train: Function,
+    act: Function,
+    presets: Mapping[str, Settings],
+    *,
+    env: str = "CartPole-v1",
+    action_values: Function | None = None,
+    unused: Callable[[Settings], Mapping[str, str]] = lambda settings: {},
+) -> None:
+    """Run a script's command line. Settings go: keyword defaults < preset < checkpoint < flags.
+
+    `action_values(net, observations, n_actions)` gives the bars that playback shows.
+    `unused(settings)` gives the settings that would have no effect, each with the reason.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)  # any console, any pipe
+    sys.path.append(os.getcwd())  # for --env module:Id
+    run = None
+    try:
+        command, flags = parse(build, train)
+        source = command.resume or command.evaluate or command.play
+        saved = Checkpoint.load(source, script_name(build)) if source else None
+        settings = choose_settings(env, build, train, presets, saved, flags)
+        for setting, reason in unused(settings).items():
+            if setting in flags:
+                raise ValueError(f"{flag(setting)} has no effect {reason}: leave it out")
+        game, net = make_agent(settings, build, saved, "rgb_array" if command.play else None)
+        usual = 1 if command.play else 10 if environments.is_atari(game) else 20
+        episodes, seed = command.episodes or usual, settings["seed"]
+        score = functools.partial(evaluate, game, net, act, episodes=episodes, seed=seed)
+        if command.play:
+            scores = play(game, net, score, action_values, command.gif)
+        elif command.evaluate:
+            describe(game, net)
+            scores = score()
+        else:
+            run = Run(game, net, script_name(build), settings, saved, command)
+            run.train(train)
+            scores = score()
+            run.save(eval_scores=scores)
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        if isinstance(error, ValueError) and run and run.begun:
+            raise  # the settings were accepted, so this is a bug, and its traceback is of use
+        sys.exit(f"error: {' '.join(str(error).split())}")
+    except KeyboardInterrupt:
+        if run and run.begun:
+            print(run.how_to_go_on())
+        sys.exit(130)
+    mean = float(np.mean(scores))
+    print(f"mean score {mean:.{2 if abs(mean) < 1 else 1}f} over {len(scores)} episodes")
+
+
+# Flags and settings
+
+
+def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Settings]:
+    """Read the command line: what to do, and the settings that were given as flags."""
+    parser = argparse.ArgumentParser(
+        usage=argparse.SUPPRESS,
+        description=(inspect.getmodule(build).__doc__ or "").split("\n\nCopy")[0],
+        formatter_class=functools.partial(argparse.RawTextHelpFormatter, max_help_position=26),
+        allow_abbrev=False,
+    )
+    parser.error = refuse  # type: ignore[method-assign]
+    add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--minutes", type=float, metavar="M", help="stop training after this long")
+    add("--out", type=Path, metavar="DIR", help="the run folder (a new one under runs/)")
+    mode("--resume", type=Path, metavar="DIR", help="go on from a run, up to --steps in all")
+    path: Settings = {"type": Path, "metavar": "PATH", "nargs": "?", "const": True}
+    mode("--evaluate", **path, help="score a run folder or checkpoint")
+    mode("--play", **path, help="the same in a window, beside what the network sees")
+    add("--gif", type=Path, metavar="FILE", help="with --play: into a file")
+    add("--episodes", type=whole, metavar="N", help="games in the closing score (20; Atari 10)")
+    command = argparse.Namespace(**vars(parser.parse_args([])))
+    group = parser.add_argument_group("settings (a task's preset may replace these defaults)")
+    known = set()
+    for function in (common, environments.make, build, train):
+        hints = dict(re.findall(r"(\w+): .*,  # (.+)", inspect.getsource(function)))
+        kinds = typing.get_type_hints(function)
+        for name, default in keywords(function).items():
+            if name not in known:
+                shown = "" if default in (None, False, (), "") else f" ({show(default)})"
+                hint = (hints.get(name, "") + shown).replace("%", "%%")
+                group.add_argument(
+                    flag(name), **reader(kinds[name]), default=argparse.SUPPRESS, help=hint
+                )
+                known.add(name)
+    given, unknown = parser.parse_known_args()
+    if unknown:
+        near = difflib.get_close_matches(unknown[0], map(flag, [*known, *vars(command)]), n=1)
+        advice = f"did you mean {near[0]}?" if near else "see --help, and name a task with --env"
+        refuse(f"unknown argument {unknown[0]}: {advice}")
+    flags = {name: value for name, value in vars(given).items() if name in known}
+    check_command(given, flags)
+    return given, flags
+
+
+def check_command(command: argparse.Namespace, flags: Settings) -> None:
+    nn.check_real(1e-6, minutes=command.minutes)
+    nn.check_real(1, 1_000_000, episodes=command.episodes)
+    if command.gif and not command.play:
+        refuse("--gif goes with --play: add --play and a run folder")
+    if (command.evaluate or command.play) is True:
+        refuse("name the run folder or checkpoint to use, as in --play runs/NAME")
+    if command.evaluate or command.play:
+        training = [name for name in flags if name not in ("env", "seed")]
+        for name in training + [name for name in ("out", "minutes") if getattr(command, name)]:
+            refuse(f"{flag(name)} is for training, not for a saved agent: leave it out")
+
+
+def common(
+    *,
+    env: str = "",  # a Gymnasium id, module:Id, or a short name such as Pong
+    seed: int = 0,  # the same seed gives the same run
+    optimizer: Literal["rmsprop", "sgd"] = "rmsprop",  # rmsprop or sgd
+) -> None:
+    """The settings that every script has."""
+
+
+def keywords(function: Function) -> Settings:
+    """A function's keyword-only settings, with their defaults."""
+    defaults = inspect.unwrap(function).__kwdefaults__ or {}
+    return {k: v for k, v in defaults.items() if k not in ("start", "log", "render_mode")}
+
+
+def pick(settings: Settings, function: Function) -> Settings:
+    return {name: settings[name] for name in keywords(function)}
+
+
+def reader(kind: Any) -> Settings:
+    """How argparse reads a setting that has this type annotation."""
+    options = typing.get_args(kind)
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if typing.get_origin(kind) is Literal:
+        return {"type": str.lower, "choices": options, "metavar": "NAME"}
+    if typing.get_origin(kind) is Sequence:
+        return {
+            "type": functools.partial(layers, len(typing.get_args(options[0]))),
+            "metavar": "A,B",
+        }
+    base = options[0] if options else kind
+    convert = whole if base is int else base
+
+    def number(text: str) -> Any:
+        return None if type(None) in options and text.lower() == "none" else convert(text)
+
+    return {"type": number, "metavar": {int: "N", float: "X"}.get(base, "ID")}
+
+
+def whole(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if float(text).is_integer() and abs(float(text)) < 2**53:
+            return int(float(text))
+    raise argparse.ArgumentTypeError(f"needs a whole number such as 5000 or 1e6, not {text!r}")
+
+
+def layers(parts: int, text: str) -> list[Any]:
+    """`64,64` is two layers of one number each; `16:4:2,32:3:2` is two of three."""
+    items = [] if text.lower() == "none" else re.findall(r"[^\s,\[\]()]+", text)
+    if not parts:
+        return [whole(item) for item in items]
+    if any(item.count(":") != parts - 1 for item in items):
+        raise argparse.ArgumentTypeError(f"needs layers such as 16:4:2,32:3:2, not {text!r}")
+    return [[whole(number) for number in item.split(":")] for item in items]
+
+
+def show(value: Any, separator: str = ",") -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, list | tuple):
+        return separator.join(show(item, ":") for item in value) or "none"
+    return f"{value:g}" if isinstance(value, float) else str(value).replace("None", "none")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def refuse(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+def choose_settings(
+    default_env: str,
+    build: Function,
+    train: Function,
+    presets: Mapping[str, Settings],
+    saved: Checkpoint | None,
+    flags: Settings,
+) -> Settings:
+    before = saved.settings if saved else {}
+    name = {"env": default_env, **before, **flags}["env"]
+    with contextlib.closing(environments.original(name)) as env:
+        labels = environments.labels(env)
+    preset = next((presets[label] for label in labels if label in presets), {})
+    defaults = keywords(common) | keywords(environments.make) | keywords(build) | keywords(train)
+    settings = {**defaults, **preset, **before, **flags, "env": name if ":" in name else labels[0]}
+    for fixed in (*keywords(environments.make), *keywords(build), "optimizer"):
+        if fixed in before and fixed != "seed" and show(settings[fixed]) != show(before[fixed]):
+            refuse(f"the checkpoint has {flag(fixed)} {show(before[fixed])}: leave that flag out")
+    return settings
+
+
+# The agent
+
+
+def script_name(build: Function) -> str:
+    return Path(inspect.getfile(build)).name
+
+
+def make_env(settings: Settings, render_mode: str | None = None) -> gym.Env:
+    options = pick(settings, environments.make)
+    return environments.make(settings["env"], **options, render_mode=render_mode)
+
+
+@nn.one_thread()
+def make_agent(
+    settings: Settings, build: Function, saved: Checkpoint | None, render_mode: str | None = None
+) -> tuple[gym.Env, nn.Network]:
+    try:
+        env = make_env(settings, render_mode)
+        net = build(env, **pick(keywords(build) | settings, build))
+        if saved:
+            saved.restore("weights", [net.params, *net.constants])
+    except ValueError as error:
+        if saved and saved.settings["env"] != settings["env"]:
+            trained, asked = saved.settings["env"], settings["env"]
+            raise ValueError(
+                f"an agent for {trained} does not fit {asked}: leave --env out"
+            ) from error
+        raise
+    return env, net
+
+
+def load_agent(path: str | Path, build: Function) -> tuple[gym.Env, nn.Network]:
+    """The environment and the trained network of a run folder or checkpoint."""
+    saved = Checkpoint.load(Path(path), script_name(build))
+    return make_agent(saved.settings, build, saved)
+
+
+def describe(env: gym.Env, net: nn.Network) -> None:
+    observations = env.observation_space.shape or env.observation_space
+    print(
+        f"environment  {environments.labels(env)[0]}: sees {observations}, acts in {env.action_space}"
+    )
+    print(f"protocol     {environments.protocol(env)}")
+    print(f"network      {net}, {net.params.size:,} weights")
+
+
+@nn.one_thread()
+def evaluate(
+    env: gym.Env,
+    net: nn.Network,
+    act: Function,
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    watch: Function | None = None,
+) -> list[float]:
+    """The raw scores of fresh whole games. `watch(observation, action, score)` sees each step."""
+    nn.check_whole(1, episodes=episodes)
+    rng, scores = np.random.default_rng(seed), []
+    for episode in range(episodes):
+        # Training draws its games' seeds from below 2**31, so these games are never among them.
+        observation, _ = env.reset(seed=None if episode else 2**31 + int(seed))
+        score, done = 0.0, False
+        while not done:
+            action = act(net, observation, env.action_space, rng)
+            if watch:
+                watch(observation, action, score)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            score, done = score + float(reward), terminated or truncated
+        scores.append(score)
+    return scores
+
+
+def play(
+    env: gym.Env, net: nn.Network, score: Function, action_values: Function | None, gif: Path | None
+) -> list[float]:
+    if gif and (gif.suffix.lower() != ".gif" or not gif.parent.is_dir()):
+        refuse(f"--gif needs a name ending in .gif, in a folder that exists, not {gif}")
+    screen = (display.Gif if gif else display.Window)(display.frame_rate(env))
+    names = environments.action_names(env)
+    describe(env, net)
+
+    def watch(observation: Any, action: Any, so_far: float) -> None:
+        if screen.wants_more():
+            bars, chosen = {}, -1
+            if action_values and isinstance(env.action_space, gym.spaces.Discrete):
+                values = action_values(net, [observation], len(names))[0]
+                bars, chosen = (
+                    dict(zip(names, values, strict=True)),
+                    action - env.action_space.start,
+                )
+            screen.add(display.agent_picture(env, observation, bars, chosen, f"score {so_far:g}"))
+
+    scores = score(watch=watch)
+    if gif and isinstance(screen, display.Gif):
+        replace(gif, screen.save)
+        print(
+            f"wrote {gif}: {'all' if screen.wants_more() else 'the first'} {len(screen.pictures)} steps"
+        )
+    return list(scores)
+
+
+# Files
+
+
+def replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Write a file whole or not at all: a kill or a full disk leaves the old one as it was."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(
+            f"cannot write {path} ({error.strerror}): free some space, or close the file"
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """All that a run needs to go on. Each group of arrays is saved as `group/0`, `group/1`, ..."""
+
+    path: Path
+    script: str
+    step: int
+    seconds: float
+    settings: Settings
+    arrays: dict[str, Array]
+
+    def save(self) -> None:
+        header = {name: getattr(self, name) for name in ("script", "step", "seconds", "settings")}
+        contents: Settings = {"header": json.dumps({"format": FORMAT, **header}), **self.arrays}
+        replace(self.path, lambda file: np.savez(file, **contents))
+
+    @staticmethod
+    def load(path: Path, script: str) -> Checkpoint:
+        path = path / "checkpoint.npz" if path.is_dir() else path
+        if not path.is_file():
+            refuse(f"there is no checkpoint at {path}: give a run folder or its checkpoint.npz")
+        try:
+            with path.open("rb") as file:
+                arrays = dict(np.load(file, allow_pickle=False))
+            header = json.loads(arrays.pop("header").item())
+            version = header.pop("format")
+            saved = Checkpoint(path, **header, arrays=arrays) if version == FORMAT else None
+        except Exception as error:  # a cut file fails in a dozen different ways
+            raise ValueError(
+                f"{path} is cut, damaged or not a checkpoint: use another copy"
+            ) from error
+        if saved is None:
+            refuse(f"{path} has format {version}, and this code reads {FORMAT}: update the code")
+        if saved.script != script:
+            refuse(f"{path} was written by {saved.script}, not {script}: open it with that script")
+        return saved
+
+    def restore(self, group: str, targets: Sequence[Array]) -> None:
+        for i, target in enumerate(targets):
+            array = self.arrays.get(f"{group}/{i}")
+            if array is None or array.shape != target.shape:
+                refuse(f"the {group} in {self.path} do not fit this network: undo changes to build")
+            target[...] = array
+
+
+def claim_folder(out: Path | None, stem: str) -> Path:
+    """Make a run folder that no other run has: `out`, or else the next free runs/stem-N."""
+    numbered = (Path("runs", f"{stem}-{n}") for n in itertools.count(1))
+    for folder in [out] if out else numbered:
+        try:
+            folder.mkdir(parents=True, exist_ok=bool(out))
+            if not any(folder.iterdir()):
+                (folder / "scores.csv").touch(exist_ok=False)
+                return folder
+        except FileExistsError:
+            continue
+        except OSError as error:
+            refuse(f"cannot make {folder} ({error.strerror}): choose another folder with --out")
+    refuse(f"{out} is taken: choose another --out, or go on from a run there with --resume")
+
+
+# Training
+
+
+class Run:
+    """One spell of training: it is the `log` that `train` calls, and it keeps the run folder."""
+
+    def __init__(
+        self,
+        env: gym.Env,
+        net: nn.Network,
+        script: str,
+        settings: Settings,
+        saved: Checkpoint | None,
+        command: argparse.Namespace,
+    ) -> None:
+        self.env, self.net, self.script, self.settings = env, net, script, settings
+        self.optimizer = OPTIMIZERS[settings["optimizer"]](net.params)
+        self.step, self.seconds = (saved.step, saved.seconds) if saved else (0, 0.0)
+        self.games: list[Sequence[float]] = []  # rows of (step, seconds, score)
+        self.stats: dict[str, list[Sequence[float]]] = {}  # rows of (step, value)
+        self.out, self.folder, self.minutes = command.out, Path(), command.minutes or math.inf
+        self.in_place = saved.path.parent if saved and not command.out else None
+        self.begun = self.interrupted = False
+        if saved:
+            self.resume(saved)
+
+    def resume(self, saved: Checkpoint) -> None:
+        if saved.settings["env"] != self.settings["env"]:
+            refuse(f"{saved.path} is a run on {saved.settings['env']}: leave --env out")
+        if saved.step >= self.settings["steps"]:
+            refuse(f"{saved.path} is at step {saved.step:,} already: give a larger --steps")
+        if self.in_place and saved.path.name != "checkpoint.npz":
+            refuse(f"{saved.path} is not in a run folder of its own: add --out DIR")
+        saved.restore("optimizer", self.optimizer.state)
+        self.games = saved.arrays["games"].tolist()
+        stats = {name: rows for name, rows in saved.arrays.items() if name.startswith("stats/")}
+        self.stats = {name.removeprefix("stats/"): rows.tolist() for name, rows in stats.items()}
+
+    def train(self, train: Function) -> None:
+        def interrupt(number: int, frame: object) -> None:
+            if self.interrupted or not self.begun:  # a second Ctrl-C does not wait for `log`
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        settings, make = pick(self.settings, train), functools.partial(make_env, self.settings)
+        handlers = {
+            sign: signal.signal(sign, interrupt) for sign in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            train(make, self.net, self.optimizer, start=self.step, log=self.log, **settings)
+        except FloatingPointError as error:
+            kept = f"{self.folder} keeps the last good checkpoint, from step {self.saved_step:,}"
+            raise FloatingPointError(f"{error}; {kept}") from error
+        except BaseException:
+            if self.begun:
+                self.save()
+            raise
+        finally:
+            for sign, handler in handlers.items():
+                signal.signal(sign, handler)
+            if self.begun:
+                self.show_progress(end="\n")
+        self.save()
+        if self.interrupted:
+            raise KeyboardInterrupt
+        self.draw()
+        if self.step < settings["steps"]:
+            solved = (
+                f"recent games average {show(settings.get('stop_at'))} (--stop-at none goes on)"
+            )
+            print(f"stopped      {'time is up' if self.time_is_up() else solved}")
+        print(
+            f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {self.folder / 'curve.png'}"
+        )
+
+    def begin(self, facts: Mapping[str, float]) -> None:
+        """At the first call of `log`, `train` has accepted its settings: now make the folder."""
+        task = re.sub(r"\W+", "-", environments.labels(self.env)[0])
+        self.folder = self.in_place or claim_folder(self.out, f"{Path(self.script).stem}-{task}")
+        self.save()
+        describe(self.env, self.net)
+        print("settings    ", *(f"{name}={show(value)}" for name, value in self.settings.items()))
+        for name, value in facts.items():
+            print(f"{name.replace('_', ' '):<12} {value:,.0f}")
+        print(f"run folder   {self.folder}")
+        self.first_step, self.first_seconds, self.began_at = (
+            self.step,
+            self.seconds,
+            time.monotonic(),
+        )
+        self.next_save, self.next_line = self.seconds + SAVE_EVERY, self.seconds + self.pause
+        self.next_stats, self.begun = self.step, True
+
+    def log(self, step: int, score: float | None = None, **stats: float) -> bool:
+        if not self.begun:
+            self.begin(stats if step == self.step else {})
+        self.step, self.seconds = step, self.first_seconds + time.monotonic() - self.began_at
+        if score is not None:
+            self.games.append((step, self.seconds, score))
+        if stats and step > self.next_stats:
+            self.next_stats = step + step // 500  # ever further apart, so that memory stays flat
+            for name, value in stats.items():
+                self.stats.setdefault(name, []).append((step, value))
+        if self.seconds >= self.next_line:
+            self.next_line = self.seconds + self.pause
+            self.show_progress()
+        if self.seconds >= self.next_save:
+            started = time.monotonic()
+            with warning_only():  # the disk may have room again by the next save
+                self.save()
+            self.draw()
+            self.next_save = self.seconds + max(SAVE_EVERY, 100 * (time.monotonic() - started))
+        return self.interrupted or self.time_is_up()
+
+    def time_is_up(self) -> bool:
+        return bool(self.seconds - self.first_seconds >= 60 * self.minutes)
+
+    @property
+    def pause(self) -> float:
+        return 0.2 if sys.stdout.isatty() else 10.0
+
+    def show_progress(self, end: str = "") -> None:
+        total, spent = self.settings["steps"], self.seconds - self.first_seconds
+        speed = (self.step - self.first_step) / max(spent, 1e-9)
+        left = round(min((total - self.step) / max(speed, 1e-3), max(60 * self.minutes - spent, 0)))
+        recent = f"{np.mean([game[2] for game in self.games[-10:]]):.1f}" if self.games else "-"
+        line = (
+            f"[{'#' * (10 * self.step // total):<10}] {self.step:,}/{total:,}  {speed:,.0f} steps/s"
+            f"  score {recent}  {left // 60}:{left % 60:02} left"
+        )
+        if sys.stdout.isatty():
+            width = shutil.get_terminal_size().columns - 1
+            print("\r" + line[:width].ljust(width), end=end, flush=True)
+        else:
+            print(line)
+
+    def save(self, eval_scores: Sequence[float] = ()) -> None:
+        """Write the checkpoint, then the files that are made from it."""
+        if not np.isfinite(self.net.params).all():
+            raise FloatingPointError("the weights turned NaN, and were not saved: lower --lr")
+        groups = {
+            "weights": [self.net.params, *self.net.constants],
+            "optimizer": self.optimizer.state,
+        }
+        arrays = {f"{name}/{i}": a for name, group in groups.items() for i, a in enumerate(group)}
+        arrays |= {f"stats/{name}": np.array(rows) for name, rows in self.stats.items()}
+        arrays["games"] = np.reshape(self.games, (-1, 3))
+        path = self.folder / "checkpoint.npz"
+        Checkpoint(path, self.script, self.step, self.seconds, self.settings, arrays).save()
+        self.saved_step = self.step
+        rows = "".join(
+            f"{step:.0f},{seconds:.3f},{score:.12g}\n" for step, seconds, score in self.games
+        )
+        summary = {
+            "script": self.script,
+            "steps": self.step,
+            "seconds": round(self.seconds, 3),
+            "protocol": environments.protocol(self.env),
+            "settings": self.settings,
+            "versions": versions(),
+            "eval_scores": eval_scores,
+        }
+        self.write("scores.csv", lambda file: file.write(f"step,seconds,score\n{rows}".encode()))
+        self.write("summary.json", lambda file: file.write(json.dumps(summary, indent=2).encode()))
+
+    def draw(self) -> None:
+        title = f"{self.script} on {environments.labels(self.env)[0]}, seed {self.settings['seed']}"
+        games = np.reshape(self.games, (-1, 3))
+        stats = {name: np.array(rows) for name, rows in self.stats.items()}
+        self.write("curve.png", lambda file: display.plot_curve(file, title, games, stats))
+
+    def write(self, name: str, write: Callable[[IO[bytes]], object]) -> None:
+        with warning_only():  # Windows locks a file that is open in a spreadsheet
+            replace(self.folder / name, write)
+
+    def how_to_go_on(self) -> str:
+        script, folder = (
+            text if re.fullmatch(r"[\w./\\:-]+", text) else f'"{text}"'
+            for text in (sys.argv[0], str(self.folder))
+        )
+        verb = "resume" if self.step < self.settings["steps"] else "evaluate"
+        return f"saved at step {self.step:,}. To go on: python {script} --{verb} {folder}"
+
+
+@contextlib.contextmanager
+def warning_only() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        print(f"warning: {error}", file=sys.stderr)
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    packages = ("numpy", "gymnasium", "ale-py", "matplotlib")
+    return {"python": platform.python_version()} | {
+        p: importlib.metadata.version(p) for p in packages
+    }
