@@ -65,8 +65,8 @@ def explore(Q: Array, epsilon: float, tau: float | None, rng: np.random.Generato
     """An action for each row of Q: softmax if there is a tau (handbook §4.2), else ε-greedy."""
     if tau is not None:
         return nn.sample(nn.softmax(tau * Q), rng).tolist()
-    greedy = Q.argmax(axis=1).tolist()
-    return [int(rng.integers(Q.shape[1])) if rng.random() < epsilon else a for a in greedy]
+    choices = (Q.max(axis=1, keepdims=True) == Q) | (rng.random((len(Q), 1)) < epsilon)
+    return (choices * rng.random(Q.shape)).argmax(axis=1).tolist()  # any one of them, at random
 
 
 @nn.one_thread()
@@ -106,7 +106,7 @@ def train(
     nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
     nn.check_whole(1, 10_000, batch=batch, n_step=n_step)
     nn.check_whole(1, 256, envs=envs)
-    nn.check_whole(0, seed=seed, start=start)
+    nn.check_whole(0, quantiles=quantiles, seed=seed, start=start)
     nn.check_real(0, 1, gamma=gamma, epsilon=epsilon, lr_end=lr_end)
     nn.check_real(0, 1e9, lr=lr, tau=tau)
     nn.check_real(-math.inf, stop_at=stop_at)

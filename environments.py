@@ -103,7 +103,7 @@ def look_up(name: str) -> tuple[str, dict[str, Any]]:
         for known in (spec.id, spec.id.removesuffix(f"-v{spec.version}")):
             names[spelling(known)] = known, spec.id
         if spec.namespace == "ALE" and not module:
-            names[spelling(spec.name)] = spec.name, spec.id
+            names.setdefault(spelling(spec.name), (spec.name, spec.id))  # Atari has a Blackjack too
     if spelling(wanted) not in names:
         near = difflib.get_close_matches(spelling(wanted), names, n=1)
         advice = f"did you mean {names[near[0]][0]}?" if near else "try CartPole or Pong"

@@ -1,0 +1,82 @@
+"""What the benchmarks share: running a command under a stopwatch, and printing a table."""
+
+import contextlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Result:
+    seconds: float  # from launch to exit
+    megabytes: float  # peak resident memory; NaN on Windows
+    score: float  # from the closing line
+    steps: int
+    training_seconds: float
+
+
+def launch(script: str, *flags: object) -> Result:
+    """Run a script that leaves a summary.json in --out, and ends with the closing line."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(ROOT / script), *map(str, flags), "--out", folder]
+        started = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as run:
+            output, megabytes = run.stdout.read(), float("nan")
+            if hasattr(os, "wait4"):
+                unit = 1 if sys.platform == "darwin" else 1024
+                megabytes = os.wait4(run.pid, 0)[2].ru_maxrss * unit / 1e6
+        seconds = time.perf_counter() - started
+        closing = re.search(r"mean score (\S+) over \d+ episodes\n$", output)
+        if not closing:
+            sys.exit(f"{' '.join(command)} failed:\n{output}")
+        summary = json.loads(Path(folder, "summary.json").read_text())
+    seconds -= summary.get("uncounted_seconds", 0)
+    return Result(seconds, megabytes, float(closing[1]), summary["steps"], summary["seconds"])
+
+
+def median(results: Sequence[Result], field: str) -> float:
+    return statistics.median(getattr(result, field) for result in results)
+
+
+def time_to(goal: float, results: Sequence[Result]) -> float:
+    """The median time to a score. A run that misses the score counts as taking for ever."""
+    return statistics.median(r.seconds if r.score >= goal else float("inf") for r in results)
+
+
+def report(name: str, results: Sequence[Result]) -> None:
+    speed = statistics.median(result.steps / result.training_seconds for result in results)
+    print(
+        f"{name}: median score {median(results, 'score'):.1f}, {median(results, 'steps'):,.0f} steps,"
+        f" {median(results, 'seconds'):.1f} s, {speed:,.0f} steps/s;"
+        f" at most {max(result.megabytes for result in results):.0f} MB"
+    )
+    for field, form in (("score", ".1f"), ("steps", "d"), ("seconds", ".1f")):
+        print(f"    {field:8}", *(format(getattr(r, field), form) for r in results), flush=True)
+
+
+@contextlib.contextmanager
+def busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            yield
+        finally:
+            other.kill()
+
+
+def choose(*cases: Callable[[], None]) -> None:
+    """Run the cases named on the command line, or else all of them."""
+    known = {case.__name__: case for case in cases}
+    if not set(sys.argv[1:]) <= set(known):
+        sys.exit("\n".join(f"{name:12} {case.__doc__}" for name, case in known.items()))
+    for name in sys.argv[1:] or known:
+        known[name]()

@@ -1,0 +1,92 @@
+"""Stable-Baselines3 with the settings of its zoo, reporting as this project's scripts do.
+
+On CartPole the agent is scored every 1,024 steps and stops at its first 475. Those checks are
+not charged to it, except for the last, which is its closing score. On Pong only speed is
+measured, so learning starts at once and not after the zoo's 100,000 random steps.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback
+
+CARTPOLE = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_fraction": 0.16,
+    "exploration_final_eps": 0.04,
+    "policy_kwargs": {"net_arch": [256, 256]},
+}
+ATARI = {"buffer_size": 100_000, "target_update_interval": 1000, "exploration_final_eps": 0.01}
+
+
+class Checks(BaseCallback):
+    def __init__(self, seed):
+        super().__init__()
+        self.env, self.scores, self.seconds, self.last = gym.make("CartPole-v1"), [], 0.0, 0.0
+        self.env.reset(seed=2**31 + seed)
+
+    def check(self, give_up=True):
+        started, self.scores = time.perf_counter(), []
+        while len(self.scores) < 20:
+            observation, score, done = self.env.reset()[0], 0.0, False
+            while not done:
+                action = self.model.predict(observation, deterministic=True)[0]
+                observation, reward, terminated, truncated, _ = self.env.step(action)
+                score, done = score + reward, terminated or truncated
+            self.scores.append(score)
+            if give_up and sum(500 - score for score in self.scores) > 20 * 25:
+                break  # 475 is out of reach
+        self.last = time.perf_counter() - started
+        self.seconds += self.last
+        return np.mean(self.scores) >= 475
+
+    def _on_step(self):
+        return self.num_timesteps % 1024 != 0 or not self.check()
+
+
+def cartpole(seed):
+    model, checks = DQN("MlpPolicy", "CartPole-v1", seed=seed, **CARTPOLE), Checks(seed)
+    started = time.perf_counter()
+    model.learn(50_000, checks)
+    if np.mean(checks.scores) < 475:
+        checks.check(give_up=False)
+    seconds = time.perf_counter() - started - checks.seconds
+    return model, seconds, checks.seconds - checks.last, checks.scores
+
+
+def pong(seed, steps):
+    import ale_py
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=seed), 4)
+    model = DQN("CnnPolicy", env, seed=seed, **ATARI)
+    started = time.perf_counter()
+    model.learn(steps)
+    return model, time.perf_counter() - started, 0, [game["r"] for game in model.ep_info_buffer]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", choices=["CartPole", "Pong"], default="CartPole")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, default=40_000, help="on Pong")
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    run = pong(args.seed, args.steps) if args.env == "Pong" else cartpole(args.seed)
+    model, seconds, uncounted, scores = run
+    summary = {"steps": model.num_timesteps, "seconds": seconds, "uncounted_seconds": uncounted}
+    (args.out / "summary.json").write_text(json.dumps(summary))
+    print(f"mean score {np.mean(scores):.1f} over {len(scores)} episodes")

@@ -1,0 +1,77 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+def python(*args, cwd, **variables):
+    """Run Python in a process of its own, as a user would."""
+    return subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **variables},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=120,
+    )
+
+
+def homework(module):
+    """The lines of code that a module's docstring shows."""
+    lines = module.__doc__[module.__doc__.index("\n    import ") :].splitlines()
+    return "\n".join(line[4:] for line in lines if line.startswith("    "))
+
+
+class Counter(gym.Env):
+    """Observes 0, 1, 2, ... and pays `reward` a step, until it ends or is cut at `length`."""
+
+    def __init__(self, length=3, ends=False, reward=1.0, first_action=0):
+        self.observation_space = gym.spaces.Box(0, 255, (1,), np.float32)
+        self.action_space = gym.spaces.Discrete(2, start=first_action)
+        self.length, self.ends, self.reward = length, ends, reward
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.t += 1
+        over = self.t == self.length
+        observation = np.full(1, self.t, np.float32)
+        return observation, self.reward, over and self.ends, over and not self.ends, {}
+
+
+class Spot(gym.Env):
+    """One picture per episode. The action that names the half with the bright spot pays 1."""
+
+    def __init__(self, shape=(16, 16, 3)):
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.image = np.full(self.observation_space.shape, 40, np.uint8)
+        row, column = self.np_random.integers(self.image.shape[:2])
+        self.image[row, column], self.side = 255, int(2 * column >= self.image.shape[1])
+        return self.image, {}
+
+    def step(self, action):
+        return self.image.copy(), float(action == self.side), True, False, {}
+
+
+gym.register("Spot-v0", Spot)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
