@@ -275,8 +275,9 @@ BY_HAND: dict[str, tuple[dict[str, int], int | None, int]] = {  # keys, idle act
 
 
 def play_by_hand(env: gym.Env) -> None:
-    import display
     from gymnasium.utils.play import play
+
+    import display
 
     pygame = display.open_screen("add --random to play without one")
     task = next((label for label in labels(env) if label in BY_HAND), None)

@@ -296,10 +296,9 @@ def load_agent(path: str | Path, build: Function) -> tuple[gym.Env, nn.Network]:
 
 
 def describe(env: gym.Env, net: nn.Network) -> None:
+    name = environments.labels(env)[0]
     observations = env.observation_space.shape or env.observation_space
-    print(
-        f"environment  {environments.labels(env)[0]}: sees {observations}, acts in {env.action_space}"
-    )
+    print(f"environment  {name}: sees {observations}, acts in {env.action_space}")
     print(f"protocol     {environments.protocol(env)}")
     print(f"network      {net}, {net.params.size:,} weights")
 
@@ -354,9 +353,8 @@ def play(
     scores = score(watch=watch)
     if gif and isinstance(screen, display.Gif):
         replace(gif, screen.save)
-        print(
-            f"wrote {gif}: {'all' if screen.wants_more() else 'the first'} {len(screen.pictures)} steps"
-        )
+        part = "all" if screen.wants_more() else "the first"
+        print(f"wrote {gif}: {part} {len(screen.pictures)} steps")
     return list(scores)
 
 
@@ -507,14 +505,13 @@ class Run:
         if self.interrupted:
             raise KeyboardInterrupt
         self.draw()
+        curve = self.folder / "curve.png"
         if self.step < settings["steps"]:
             solved = (
                 f"recent games average {show(settings.get('stop_at'))} (--stop-at none goes on)"
             )
             print(f"stopped      {'time is up' if self.time_is_up() else solved}")
-        print(
-            f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {self.folder / 'curve.png'}"
-        )
+        print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
 
     def begin(self, facts: Mapping[str, float]) -> None:
         """At the first call of `log`, `train` has accepted its settings: now make the folder."""

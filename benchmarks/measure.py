@@ -56,7 +56,8 @@ def time_to(goal: float, results: Sequence[Result]) -> float:
 def report(name: str, results: Sequence[Result]) -> None:
     speed = statistics.median(result.steps / result.training_seconds for result in results)
     print(
-        f"{name}: median score {median(results, 'score'):.1f}, {median(results, 'steps'):,.0f} steps,"
+        f"{name}: median score {median(results, 'score'):.1f},"
+        f" {median(results, 'steps'):,.0f} steps,"
         f" {median(results, 'seconds'):.1f} s, {speed:,.0f} steps/s;"
         f" at most {max(result.megabytes for result in results):.0f} MB"
     )

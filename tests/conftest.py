@@ -75,3 +75,16 @@ gym.register("Spot-v0", Spot)
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run a script's `main` in this process, in an empty folder. Return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(module, flags):
+        monkeypatch.setattr(sys, "argv", [module.__file__, *flags.split()])
+        module.main()
+        return capsys.readouterr().out
+
+    return command
