@@ -49,6 +49,20 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
     figure.savefig(file, format="png")
 
 
+def plot_weights(file: IO[bytes], pictures: Mapping[str, Array]) -> None:
+    """Draw up to twelve titled arrays of weights."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 7.4))
+    figure.subplots_adjust(0.01, 0.01, 0.99, 0.9, 0.05, 0.2)
+    figure.suptitle("Input weights of the strongest hidden units: red is positive, blue negative")
+    for i, (title, weights) in enumerate(pictures.items(), 1):
+        axes, limit = figure.add_subplot(3, 4, i, xticks=[], yticks=[]), 4 * weights.std()
+        axes.imshow(weights, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        axes.set_title(title, size=10)
+    figure.savefig(file, format="png")
+
+
 def frame_rate(env: gym.Env) -> float:
     """Steps a second at the game's natural speed."""
     spec = env.unwrapped.spec
@@ -76,8 +90,8 @@ def agent_picture(
     left, width, x = game.width + MARGIN, PANEL_WIDTH - 2 * MARGIN, np.asarray(observation)
     write(picture, left, 8, caption)
     write(picture, left, 34, "what the network sees")
-    if x.ndim == 3:
-        view = trail(x, env.metadata.get("frames", 1))
+    if x.ndim > 1:
+        view = trail(np.atleast_3d(x), env.metadata.get("frames", 1))
         zoom = min(160 / view.height, width / view.width)
         size = round(view.width * zoom), round(view.height * zoom)
         picture.paste(view.resize(size, Image.Resampling.NEAREST), (left, 54))

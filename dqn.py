@@ -81,82 +81,63 @@ def train(
     lr: float | None = None,  # the learning rate, alpha; if none, the optimizer's own
     lr_end: float = 0.0,  # the share of lr that is left at the last step
     epsilon: float = 0.01,  # the chance of a random action, in the end
-    explore_steps: int = 5_000,  # epsilon falls from 1 over this many steps
+    explore_steps: int = 2_000,  # epsilon falls from 1 over this many steps
     tau: float | None = None,  # act by softmax(tau Q) instead; larger is greedier
-    memory: int = 50_000,  # transitions that the replay memory holds, N
-    prefill: int = 1_000,  # steps played before the first update
+    memory: int = 5_000,  # transitions that the replay memory holds, N
+    prefill: int = 500,  # steps played before the first update
     train_every: int = 2,  # new transitions per update, M_r
     batch: int = 128,  # transitions sampled per update, B
-    target_every: int = 200,  # steps between target copies, T_r x M_r; 0: no target network
+    target_every: int = 20,  # steps between target copies, T_r x M_r; 0: no target network
     double: bool = False,  # Double DQN: net picks the next action, the target values it
     quantiles: int = 0,  # QR-DQN, for a net that was built with as many
     n_step: int = 1,  # addition: sum n rewards before trusting Q, so news travels faster
     huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
+    hold: int = 1,  # addition: repeat each action of the prefill this often, to get further
     envs: int = 1,  # addition: games played side by side, sharing a forward pass
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
     stop_at: float | None = None,  # stop once recent games average this score
-    stop_games: int = 5,  # how many games count as recent
+    stop_games: int = 10,  # how many games count as recent
     start: int = 0,  # steps that are done already, when resuming
     seed: int = 0,
     log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
 ) -> list[float]:
     """Train `net` in place and return each game's raw score (slides, "Deep Q-Learning" #4)."""
-    nn.check_whole(1, steps=steps, memory=memory, train_every=train_every, stop_games=stop_games)
+    nn.check_whole(1, memory=memory, train_every=train_every)
     nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
-    nn.check_whole(1, 10_000, batch=batch, n_step=n_step)
+    nn.check_whole(1, 10_000, batch=batch, n_step=n_step, hold=hold)
     nn.check_whole(1, 256, envs=envs)
     nn.check_whole(0, quantiles=quantiles, seed=seed, start=start)
-    nn.check_real(0, 1, gamma=gamma, epsilon=epsilon, lr_end=lr_end)
-    nn.check_real(0, 1e9, lr=lr, tau=tau)
-    nn.check_real(-math.inf, stop_at=stop_at)
-    games = [make_env() for _ in range(envs)]
-    n_actions, replay = count_actions(games[0]), Replay(memory, games[0])
-    rng = np.random.default_rng([seed, start])
+    nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
+    nn.check_real(0, 1e9, tau=tau)
+    rng, games = np.random.default_rng([seed, start]), [make_env() for _ in range(envs)]
+    n_actions, replay = nn.count_actions(games[0]), Replay(memory, games[0])
     rules = gamma, n_step, clip_rewards, life_ends_episode
     players = [Player(env, replay, *rules, seed=int(rng.integers(2**31))) for env in games]
     if net.predict([players[0].observation]).shape != (1, n_actions * max(quantiles, 1)):
         raise ValueError(f"net must output {n_actions * max(quantiles, 1)} values: use dqn.build")
     target_net = net.copy() if target_every else net
-    loss_function = partial(quantile_loss, quantiles=quantiles) if quantiles else td_loss
-    optimizer = optimizer or nn.RMSProp(net.params)
-    lr = optimizer.lr if lr is None else lr
-    scores: list[float] = []
-    stats: dict[str, float] = {}
-    # Learning pauses during a streak of games that average stop_at. So it is the final weights
-    # that earn the stop, and not some that have since been spoiled.
-    streak: list[float] = []
-    goal = math.inf if stop_at is None else stop_at
-    if log and log(start, None, replay_MB=replay.megabytes):
-        return scores
+    loss = partial(quantile_loss, quantiles=quantiles) if quantiles else td_loss
+    schedule = start, steps, optimizer or nn.RMSProp(net.params, LR), lr, lr_end
+    run = nn.Progress(*schedule, stop_at, stop_games, log, replay_MB=replay.megabytes)
 
-    for step in range(start + 1, steps + 1):
-        turn = (step - start - 1) % envs
-        if turn == 0:
-            Q = q_values(net, [player.observation for player in players], n_actions)
+    while run.next_step():
+        step, played = run.step, run.step - start - 1
+        if played % (envs * hold if step <= prefill else envs) == 0:
+            Q = action_values(net, [player.observation for player in players], n_actions)
             chance = max(epsilon, 1 - (1 - epsilon) * step / max(explore_steps, 1))
-            actions = explore(Q, chance, tau, rng)
-        score = players[turn].play(actions[turn])  # which stores (s, a, r, s2) in replay
-        if step % train_every == 0 and step - start >= prefill and replay and not streak:
-            stats["loss"] = loss_function(net, target_net, replay.sample(batch, rng), double, huber)
-            if not math.isfinite(stats["loss"]):
-                raise FloatingPointError(f"the loss turned NaN at step {step:,}: lower lr")
-            optimizer.step(net.grads, lr * (1 - (1 - lr_end) * step / steps))
+            actions = Q.argmax(axis=1).tolist() if run.streak else explore(Q, chance, tau, rng)
+        score = players[played % envs].play(actions[played % envs])  # stores (s, a, r, s2)
+        if step % train_every == 0 and played + 1 >= prefill and replay and not run.streak:
+            run.stats["loss"] = loss(net, target_net, replay.sample(batch, rng), double, huber)
+            run.descend(net.grads)
         if target_every and step % target_every == 0:
             target_net.params[:] = net.params
-
         if score is not None:
-            scores.append(score)
-            streak = [*streak, score] if np.mean([*streak, score]) >= goal else []
-        if log and (score is not None or step % 100 == 0 or step == steps):
-            stats["best_Q"] = float(Q.max(axis=1).mean())
-            if log(step, score, **stats):
-                break
-        if len(streak) >= stop_games:
-            break
+            run.game_over(score)
     for env in games:
         env.close()
-    return scores
+    return run.scores
 
 
 def build(
@@ -169,24 +150,18 @@ def build(
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
-    return nn.for_environment(env, count_actions(env) * max(quantiles, 1), hidden, conv, seed)
+    return nn.for_environment(env, nn.count_actions(env) * max(quantiles, 1), hidden, conv, seed)
 
 
 def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:
     """The greedy action."""
-    return int(action_space.start + q_values(net, [observation], action_space.n).argmax())
+    return int(action_space.start + action_values(net, [observation], action_space.n).argmax())
 
 
-def q_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
+def action_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
     """Q[observation, action]. For QR-DQN, that is the mean of the action's quantiles."""
     y = net.predict(observations)
     return y if y.shape[1] == n_actions else y.reshape(len(y), n_actions, -1).mean(axis=2)
-
-
-def count_actions(env: gym.Env) -> int:
-    if not isinstance(env.action_space, gym.spaces.Discrete):
-        raise ValueError(f"DQN needs Discrete actions, not {env.action_space}: use a3c.py")
-    return int(env.action_space.n)
 
 
 def quantile_loss(
@@ -319,38 +294,37 @@ class Player:
         return score
 
 
-# Settings that differ from train's and build's defaults, by task, or else by kind of task.
-IMAGE = dict(
-    size=40,
-    frames=4,
-    conv=[(16, 4, 4), (32, 3, 1)],
-    hidden=[128],
-    steps=200_000,
-    n_step=5,
-    huber=True,
-    envs=8,
-    batch=32,
-    train_every=8,
-    lr=5e-4,
-    lr_end=0.5,
-    target_every=2000,
-    epsilon=0.02,
-    explore_steps=30000,
-    memory=100_000,
-    prefill=2000,
-)
+LR = 4e-3
+# A row of settings per task, or else per kind of task. The rest are train's and build's defaults.
+# fmt: off
+VECTOR = dict(steps=100_000, lr=2e-3, n_step=3, batch=64, train_every=4, target_every=500,
+              memory=50_000, prefill=5_000, explore_steps=10_000, epsilon=0.02)
+IMAGE = dict(size=64, frames=4, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=500_000,
+             lr=5e-4, n_step=5, huber=True, envs=8, batch=64, train_every=16, target_every=1000,
+             memory=100_000, prefill=2_000, explore_steps=50_000)
+ATARI = dict(IMAGE, clip_rewards=True, life_ends_episode=True)
+PONG = dict(IMAGE, size=40, steps=300_000, lr=1e-3, n_step=20, memory=30_000, explore_steps=10_000,
+            stop_at=19, stop_games=16)
 PRESETS: dict[str, dict[str, Any]] = {
-    "CartPole-v1": dict(stop_at=500, lr=2e-3),
+    "CartPole-v1": dict(lr=LR, gamma=0.995, stop_at=500),
+    "CartPole-v0": dict(lr=LR, gamma=0.995, stop_at=200),
+    "Acrobot": dict(VECTOR, steps=150_000, prefill=10_000, hold=4, stop_at=-80, stop_games=30),
+    "MountainCar": dict(VECTOR, n_step=5, prefill=15_000, hold=25, explore_steps=20_000,
+                        stop_at=-106, stop_games=30),
+    "Pong": PONG,
+    "sticky Pong": dict(PONG, steps=700_000, n_step=10, memory=100_000, stop_at=16),
+    "Breakout": dict(ATARI, size=40),
+    "Atari": ATARI,
     "image": IMAGE,
+    "vector": VECTOR,
 }
+# fmt: on
 
 
 def unused(settings: dict[str, Any]) -> dict[str, str]:
     """The settings that others switch off, so that a flag is never accepted and then ignored."""
-    off = {"stop_games": "without --stop-at"} if settings["stop_at"] is None else {}
-    if settings["tau"] is not None:
-        off |= {"epsilon": "with --tau", "explore_steps": "with --tau"}
-    return off
+    softmax = settings["tau"] is not None
+    return {"epsilon": "with --tau", "explore_steps": "with --tau"} if softmax else {}
 
 
 if __name__ == "__main__":
@@ -363,4 +337,4 @@ if __name__ == "__main__":
         scores = train(lambda: gym.make("CartPole-v1"), net, **PRESETS["CartPole-v1"])
         print(f"CartPole, {len(scores)} training games; the last scores:", *scores[-10:])
     else:
-        experiment.main(build, train, act, PRESETS, action_values=q_values, unused=unused)
+        experiment.main(build, train, act, PRESETS)

@@ -31,6 +31,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Step = tuple[Array, float, bool, bool, dict[str, Any]]
 
+ALE = "ale_py.env:AtariEnv"
 PLAYFIELD = {"pong": slice(34, 194), "breakout": slice(34, 194)}  # other games keep every row
 WAITS_FOR_FIRE = {"breakout"}  # these stand still after a lost life
 NOOP, FIRE, MAX_NOOPS = 0, 1, 30
@@ -73,16 +74,16 @@ def make(
     return Stack(env, frames or 1)
 
 
-def original(name: str, render_mode: str | None = None) -> gym.Env:
-    """The environment of that name, with no preprocessing."""
+def original(name: str, render_mode: str | None = None, **options: Any) -> gym.Env:
+    """The environment of that name, with no preprocessing. The options go to `gym.make`."""
     env_id, settings = look_up(name)
     if render_mode:
         settings["render_mode"] = render_mode
     try:
         with warnings.catch_warnings(action="ignore"):  # CartPole-v0, the slides' own, is "old"
-            return gym.make(env_id, **settings)
+            return gym.make(env_id, **settings, **options)
     except (gym.error.Error, ImportError, TypeError) as error:
-        raise ValueError(f"cannot make {env_id}: {' '.join(str(error).split())}") from error
+        raise ValueError(f"cannot make {env_id}: {str(error).split(' was raised')[0]}") from error
 
 
 def look_up(name: str) -> tuple[str, dict[str, Any]]:
@@ -100,9 +101,11 @@ def look_up(name: str) -> tuple[str, dict[str, Any]]:
         return wanted, {}
     names: dict[str, tuple[str, str]] = {}  # by spelling; the newest version comes last, and wins
     for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0):
-        for known in (spec.id, spec.id.removesuffix(f"-v{spec.version}")):
-            names[spelling(known)] = known, spec.id
-        if spec.namespace == "ALE" and not module:
+        names[spelling(spec.id)] = spec.id, spec.id
+        if spec.entry_point != ALE:
+            bare = spec.id.removesuffix(f"-v{spec.version}")
+            names[spelling(bare)] = bare, spec.id
+        elif spec.namespace == "ALE":
             names.setdefault(spelling(spec.name), (spec.name, spec.id))  # Atari has a Blackjack too
     if spelling(wanted) not in names:
         near = difflib.get_close_matches(spelling(wanted), names, n=1)
@@ -119,7 +122,7 @@ def spelling(name: str) -> str:
 
 def is_atari(env: gym.Env) -> bool:
     spec = env.unwrapped.spec
-    return bool(spec and spec.entry_point == "ale_py.env:AtariEnv" and "frameskip" in spec.kwargs)
+    return bool(spec and spec.entry_point == ALE and "frameskip" in spec.kwargs)
 
 
 def is_image(env: gym.Env) -> bool:
@@ -160,14 +163,14 @@ def action_names(env: gym.Env) -> list[str]:
 class Atari(gym.Wrapper):
     """Drive the emulator directly, and fetch only the two screens of a step that the agent sees."""
 
-    def __init__(self, env: gym.Env, colour: bool) -> None:
+    def __init__(self, env: gym.Env, colour: bool = False, merge: bool = True) -> None:
         super().__init__(env)
         assert env.spec is not None
         settings, self.ale = env.spec.kwargs, env.get_wrapper_attr("ale")
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
         self.rows = PLAYFIELD.get(settings["game"], slice(None))
         self.serves = settings["game"] in WAITS_FOR_FIRE
-        self.actions = self.ale.getMinimalActionSet()
+        self.merge, self.actions = merge, self.ale.getMinimalActionSet()
         self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale
         self.screens = np.stack([self.grab(), self.grab()])
         self.observation_space = gym.spaces.Box(0, 255, self.screens[0, self.rows].shape, np.uint8)
@@ -198,15 +201,16 @@ class Atari(gym.Wrapper):
     def advance(self, action: int, frames: int) -> float:
         reward = 0.0
         for left in reversed(range(frames)):
-            if left == 0:
+            if left == 0 and self.merge:
                 self.grab(self.screens[0])
             reward += self.ale.act(self.actions[action])
         self.grab(self.screens[1])
         return reward
 
     def screen(self) -> Array:
-        """The brighter of the last two frames: some games draw an object on every other one."""
-        return np.maximum(self.screens[0, self.rows], self.screens[1, self.rows])
+        """To merge is to take the brighter of two frames: some objects show on every other one."""
+        before, now = self.screens[:, self.rows]
+        return np.maximum(before, now) if self.merge else np.array(now)
 
 
 class Shrink(gym.ObservationWrapper):
@@ -329,6 +333,7 @@ def main() -> None:
     parser.add_argument("--random", action="store_true", help="play at random, not by hand")
     parser.add_argument("--episodes", type=int, help="score this many random games, with no window")
     parser.add_argument("--seed", type=int, default=0, help="for random play")
+    parser.add_argument("--no-slippery", action="store_true", help="for FrozenLake")
     args = parser.parse_args()
     if args.seed < 0 or (args.episodes is not None and args.episodes < 1):
         parser.error("--seed must be 0 or more, and --episodes 1 or more")
@@ -338,7 +343,8 @@ def main() -> None:
 
         by_hand = args.env and not args.random and not args.episodes
         watch = by_hand or (not args.episodes and display.has_screen())
-        env = original(args.env or "CartPole", "rgb_array" if watch else None)
+        options = {"is_slippery": False} if args.no_slippery else {}
+        env = original(args.env or "CartPole", "rgb_array" if watch else None, **options)
         print(f"environment   {labels(env)[0]}")
         print(f"observations  {' '.join(str(env.observation_space).split())}")
         print(f"actions       {env.action_space} {', '.join(action_names(env))}")

@@ -61,13 +61,14 @@ def main(
     presets: Mapping[str, Settings],
     *,
     env: str = "CartPole-v1",
-    action_values: Function | None = None,
-    unused: Callable[[Settings], Mapping[str, str]] = lambda settings: {},
 ) -> None:
     """Run a script's command line. Settings go: keyword defaults < preset < checkpoint < flags.
 
-    `action_values(net, observations, n_actions)` gives the bars that playback shows.
-    `unused(settings)` gives the settings that would have no effect, each with the reason.
+    These functions are used too, if the file that defines `build` has them:
+    action_values(net, observations, n_actions)   the bars that playback shows
+    unused(settings)   the settings that would have no effect, each with the reason
+    preprocess(env)    a wrapper for the bare Atari screen, in place of the usual frames
+    unit_pictures(net) titled pictures of weights, for units.png
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)  # any console, any pipe
@@ -78,20 +79,17 @@ def main(
         source = command.resume or command.evaluate or command.play
         saved = Checkpoint.load(source, script_name(build)) if source else None
         settings = choose_settings(env, build, train, presets, saved, flags)
-        for setting, reason in unused(settings).items():
-            if setting in flags:
-                raise ValueError(f"{flag(setting)} has no effect {reason}: leave it out")
         game, net = make_agent(settings, build, saved, "rgb_array" if command.play else None)
         usual = 1 if command.play else 10 if environments.is_atari(game) else 20
         episodes, seed = command.episodes or usual, settings["seed"]
         score = functools.partial(evaluate, game, net, act, episodes=episodes, seed=seed)
         if command.play:
-            scores = play(game, net, score, action_values, command.gif)
+            scores = play(game, net, score, optional(build, "action_values"), command.gif)
         elif command.evaluate:
             describe(game, net)
             scores = score()
         else:
-            run = Run(game, net, script_name(build), settings, saved, command)
+            run = Run(game, net, build, settings, saved, command)
             run.train(train)
             scores = score()
             run.save(eval_scores=scores)
@@ -114,7 +112,7 @@ def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Setting
     """Read the command line: what to do, and the settings that were given as flags."""
     parser = argparse.ArgumentParser(
         usage=argparse.SUPPRESS,
-        description=(inspect.getmodule(build).__doc__ or "").split("\n\nCopy")[0],
+        description=(optional(build, "__doc__") or "").split("\n\nCopy")[0],
         formatter_class=functools.partial(argparse.RawTextHelpFormatter, max_help_position=26),
         allow_abbrev=False,
     )
@@ -131,7 +129,7 @@ def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Setting
     command = argparse.Namespace(**vars(parser.parse_args([])))
     group = parser.add_argument_group("settings (a task's preset may replace these defaults)")
     known = set()
-    for function in (common, environments.make, build, train):
+    for function in owners(build, train):
         hints = dict(re.findall(r"(\w+): .*,  # (.+)", inspect.getsource(function)))
         kinds = typing.get_type_hints(function)
         for name, default in keywords(function).items():
@@ -172,6 +170,15 @@ def common(
     optimizer: Literal["rmsprop", "sgd"] = "rmsprop",  # rmsprop or sgd
 ) -> None:
     """The settings that every script has."""
+
+
+def owners(build: Function, train: Function) -> list[Function]:
+    """The functions whose keywords are the settings."""
+    return [common, *([] if optional(build, "preprocess") else [environments.make]), build, train]
+
+
+def optional(build: Function, name: str) -> Any:
+    return build.__globals__.get(name)
 
 
 def keywords(function: Function) -> Settings:
@@ -249,12 +256,18 @@ def choose_settings(
     name = {"env": default_env, **before, **flags}["env"]
     with contextlib.closing(environments.original(name)) as env:
         labels = environments.labels(env)
+    defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
     preset = next((presets[label] for label in labels if label in presets), {})
-    defaults = keywords(common) | keywords(environments.make) | keywords(build) | keywords(train)
+    preset = presets.get((defaults | before | flags).get("method", ""), {}) | preset
     settings = {**defaults, **preset, **before, **flags, "env": name if ":" in name else labels[0]}
     for fixed in (*keywords(environments.make), *keywords(build), "optimizer"):
         if fixed in before and fixed != "seed" and show(settings[fixed]) != show(before[fixed]):
             refuse(f"the checkpoint has {flag(fixed)} {show(before[fixed])}: leave that flag out")
+    unused = optional(build, "unused")(settings) if optional(build, "unused") else {}
+    if settings.get("stop_at") is None:
+        unused["stop_games"] = "without --stop-at"
+    for setting in unused.keys() & flags.keys():
+        refuse(f"{flag(setting)} has no effect {unused[setting]}: leave it out")
     return settings
 
 
@@ -265,7 +278,12 @@ def script_name(build: Function) -> str:
     return Path(inspect.getfile(build)).name
 
 
-def make_env(settings: Settings, render_mode: str | None = None) -> gym.Env:
+def make_env(settings: Settings, build: Function, render_mode: str | None = None) -> gym.Env:
+    if preprocess := optional(build, "preprocess"):
+        env = environments.original(settings["env"], render_mode)
+        return preprocess(
+            environments.Atari(env, merge=False) if environments.is_atari(env) else env
+        )
     options = pick(settings, environments.make)
     return environments.make(settings["env"], **options, render_mode=render_mode)
 
@@ -275,7 +293,7 @@ def make_agent(
     settings: Settings, build: Function, saved: Checkpoint | None, render_mode: str | None = None
 ) -> tuple[gym.Env, nn.Network]:
     try:
-        env = make_env(settings, render_mode)
+        env = make_env(settings, build, render_mode)
         net = build(env, **pick(keywords(build) | settings, build))
         if saved:
             saved.restore("weights", [net.params, *net.constants])
@@ -449,12 +467,13 @@ class Run:
         self,
         env: gym.Env,
         net: nn.Network,
-        script: str,
+        build: Function,
         settings: Settings,
         saved: Checkpoint | None,
         command: argparse.Namespace,
     ) -> None:
-        self.env, self.net, self.script, self.settings = env, net, script, settings
+        self.env, self.net, self.settings = env, net, settings
+        self.build, self.script = build, script_name(build)
         self.optimizer = OPTIMIZERS[settings["optimizer"]](net.params)
         self.step, self.seconds = (saved.step, saved.seconds) if saved else (0, 0.0)
         self.games: list[Sequence[float]] = []  # rows of (step, seconds, score)
@@ -483,7 +502,10 @@ class Run:
                 raise KeyboardInterrupt
             self.interrupted = True
 
-        settings, make = pick(self.settings, train), functools.partial(make_env, self.settings)
+        settings, make = (
+            pick(self.settings, train),
+            functools.partial(make_env, self.settings, self.build),
+        )
         handlers = {
             sign: signal.signal(sign, interrupt) for sign in (signal.SIGINT, signal.SIGTERM)
         }
@@ -608,6 +630,8 @@ class Run:
         games = np.reshape(self.games, (-1, 3))
         stats = {name: np.array(rows) for name, rows in self.stats.items()}
         self.write("curve.png", lambda file: display.plot_curve(file, title, games, stats))
+        if pictures := optional(self.build, "unit_pictures"):
+            self.write("units.png", lambda file: display.plot_weights(file, pictures(self.net)))
 
     def write(self, name: str, write: Callable[[IO[bytes]], object]) -> None:
         with warning_only():  # Windows locks a file that is open in a spreadsheet

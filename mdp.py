@@ -323,7 +323,7 @@ def from_arrays(
         raise ValueError(
             f"give P[s, a, s'], and R[s, a] or R[s, a, s'], not shapes {P.shape} and {R.shape}"
         )
-    possible = P != 0
+    possible: Any = P != 0
     legal = possible.any(axis=2) if legal is None else np.asarray(legal, bool)
     if legal.shape != P.shape[:2] or start not in range(len(P)):
         raise ValueError(f"legal must have shape {P.shape[:2]}, and start must be a state")

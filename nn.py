@@ -26,7 +26,7 @@ import itertools
 import math
 import numbers
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,33 +74,37 @@ class Linear(Layer):
     dW: Array
     db: Array
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         check_whole(1, MAX_WEIGHTS, layer_inputs=inputs, layer_outputs=outputs)
         check_whole(1, MAX_WEIGHTS, weights_in_a_layer=int(inputs) * int(outputs))
         self.W: Array = np.zeros((inputs, outputs), np.float32)
-        self.b: Array = np.zeros(outputs, np.float32)
+        self.bias = bias
+        if bias:
+            self.b: Array = np.zeros(outputs, np.float32)
 
     def initialise(self, rng: np.random.Generator) -> None:
         # Equal weights would get equal gradients for ever, so they start at random.
-        bound = math.sqrt(INIT * len(self.b) / self.W.size)
+        bound = 1 / math.sqrt(self.W[..., 0].size)
         self.W[...] = rng.uniform(-bound, bound, self.W.shape)
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         if x.shape[1:] != self.W.shape[:1]:
             raise self.wrong_shape(x, len(self.W))
         y = x.dot(self.W)
-        y += self.b
+        if self.bias:
+            y += self.b
         return y, x
 
     def backward(self, x: Array, dy: Array) -> Array:
         return dy.dot(self.W.T)
 
     def weight_gradients(self, x: Array, dy: Array) -> None:
-        np.matmul(x.T, dy, out=self.dW.reshape(-1, len(self.b)))
-        np.dot(ones(len(dy), dy.dtype), dy, out=self.db)  # dy.sum(axis=0), several times faster
+        np.matmul(x.T, dy, out=self.dW.reshape(-1, dy.shape[1]))
+        if self.bias:
+            np.dot(ones(len(dy), dy.dtype), dy, out=self.db)  # dy.sum(axis=0), but much faster
 
     def __repr__(self) -> str:
-        return f"Linear{self.W.shape}"
+        return f"{type(self).__name__}{self.W.shape}"
 
 
 class Conv2d(Linear):
@@ -150,6 +154,30 @@ class Conv2d(Linear):
     def __repr__(self) -> str:
         k, _, inputs, outputs = self.W.shape
         return f"Conv2d({inputs}, {outputs}, kernel={k}, stride={self.stride})"
+
+
+class SparseLinear(Linear):
+    """y = x W, for inputs that are nearly all 0: only the rows of W that they touch are used."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        if x.shape[1:] != self.W.shape[:1]:
+            raise self.wrong_shape(x, len(self.W))
+        y, blocks = np.empty((len(x), self.W.shape[1]), x.dtype), []
+        for start in range(0, len(x), 32):  # a few examples touch few rows; all would touch most
+            examples = slice(start, start + 32)
+            touched = (x[examples] != 0).any(axis=0).nonzero()[0]
+            values = x[examples].take(touched, axis=1)
+            y[examples] = values.dot(self.W.take(touched, axis=0))
+            blocks.append((examples, touched, values))
+        return y, blocks
+
+    def weight_gradients(self, blocks: Any, dy: Array) -> None:
+        self.dW[:] = 0
+        for examples, touched, values in blocks:
+            self.dW[touched] += values.T @ dy[examples]
 
 
 class ReLU(Layer):
@@ -214,7 +242,7 @@ class Standardise(Layer):
 
     def __init__(self, examples: ArrayLike) -> None:
         x = np.asarray(examples, np.float64)
-        deviation = np.where(x.std(axis=0) > 1e-6, SPREAD * x.std(axis=0), 1)
+        deviation = np.where(x.std(axis=0) > 1e-6, x.std(axis=0), 1)
         self.constants = [x.mean(axis=0).astype(np.float32), deviation.astype(np.float32)]
 
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -242,7 +270,7 @@ class Motion(Layer):
         background = y.mean(axis=0)
         background[..., :-colours] = 0
         deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
-        scale = (MOTION / np.where(deviation > 1e-6, deviation, max(1, x.max()))).astype(np.float32)
+        scale = (0.5 / np.where(deviation > 1e-6, deviation, max(1, x.max()))).astype(np.float32)
         self.constants = [mix * scale, background * scale]
 
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -385,50 +413,6 @@ def mlp(sizes: Sequence[int], activation: type[Layer] = ReLU, *, seed: int = 0) 
     return Sequential(*dense_layers(sizes, activation), seed=seed)
 
 
-def for_environment(
-    env: Any, outputs: int, hidden: Sequence[int], conv: Sequence[Sequence[int]], seed: int
-) -> Sequential:
-    """A network for a Gymnasium environment: input scaling, convolutions, then dense layers.
-
-    `conv` holds (filters, kernel, stride) per layer. The scaling is measured on random play.
-    """
-    space = env.observation_space
-    if type(space).__name__ == "Discrete":
-        layers: list[Layer] = [OneHot(space.n, space.start)]
-    elif not space.shape or len(space.shape) > 3:
-        raise ValueError(f"cannot read {space}: use gymnasium.wrappers.FlattenObservation")
-    elif len(space.shape) > 1 and (conv or min(space.shape[:2]) >= 16):  # an image
-        layers = [Motion(random_play(env, 500, seed), env.metadata.get("frames", 1))]
-    else:
-        layers = [Standardise(random_play(env, 1000, seed))]
-    shape = layers[0].forward(np.zeros((1, *space.shape), np.float32))[0].shape[1:]
-    for filters, kernel, stride in conv:
-        if len(shape) != 3 or not 1 <= stride <= kernel <= min(shape[:2]):
-            raise ValueError(
-                f"conv layer {filters}:{kernel}:{stride} does not fit its input {shape}: it needs"
-                " an image (height, width, channels) and 1 <= stride <= kernel <= height, width"
-            )
-        spare = [(kernel - side) % stride for side in shape[:2]]
-        layers += [Pad(*spare)] if any(spare) else []
-        layers += [Conv2d(shape[2], filters, kernel, stride), ReLU()]
-        shape = (*(math.ceil((side - kernel) / stride) + 1 for side in shape[:2]), filters)
-    layers += [Flatten()] if len(shape) > 1 else []
-    return Sequential(*layers, *dense_layers([math.prod(shape), *hidden, outputs]), seed=seed)
-
-
-def random_play(env: Any, steps: int, seed: int) -> Array:
-    check_whole(0, seed=seed)
-    env.reset(seed=int(seed))
-    env.action_space.seed(int(seed))
-    observations = []
-    for _ in range(steps):
-        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-        observations.append(np.array(observation))
-        if terminated or truncated:
-            env.reset()
-    return np.array(observations)
-
-
 # Probabilities. Subtracting the largest logit changes nothing, and keeps exp from overflowing.
 
 
@@ -507,7 +491,7 @@ def clip_gradient(grads: Array, max_norm: float) -> float:
     return norm
 
 
-# Checks
+# The gradient check
 
 
 def gradient_check(layer: Layer, x: ArrayLike, *, seed: int = 0) -> float:
@@ -536,6 +520,118 @@ def gradient_check(layer: Layer, x: ArrayLike, *, seed: int = 0) -> float:
                 abs(slope - claimed.flat[i]) / max(abs(slope), np.abs(claimed).max(), 1e-6)
             )
     return float(np.max(errors))
+
+
+# What the deep algorithms share. It is here so that each needs this file and no other.
+
+
+def for_environment(
+    env: Any, outputs: int, hidden: Sequence[int], conv: Sequence[Sequence[int]], seed: int
+) -> Sequential:
+    """A network for a Gymnasium environment: input scaling, convolutions, then dense layers.
+
+    `conv` holds (filters, kernel, stride) per layer. The scaling is measured on random play.
+    """
+    space = env.observation_space
+    if type(space).__name__ == "Discrete":
+        layers: list[Layer] = [OneHot(space.n, space.start)]
+    elif not space.shape or len(space.shape) > 3:
+        raise ValueError(f"cannot read {space}: use gymnasium.wrappers.FlattenObservation")
+    elif len(space.shape) > 1 and (conv or min(space.shape[:2]) >= 16):  # an image
+        layers = [Motion(random_play(env, 500, seed), env.metadata.get("frames", 1))]
+    else:
+        layers = [Standardise(random_play(env, 1000, seed))]
+    shape = layers[0].forward(np.zeros((1, *space.shape), np.float32))[0].shape[1:]
+    for filters, kernel, stride in conv:
+        if len(shape) != 3 or not 1 <= stride <= kernel <= min(shape[:2]):
+            raise ValueError(
+                f"conv layer {filters}:{kernel}:{stride} does not fit its input {shape}: it needs"
+                " an image (height, width, channels) and 1 <= stride <= kernel <= height, width"
+            )
+        spare = [(kernel - side) % stride for side in shape[:2]]
+        layers += [Pad(*spare)] if any(spare) else []
+        layers += [Conv2d(shape[2], filters, kernel, stride), ReLU()]
+        shape = (*(math.ceil((side - kernel) / stride) + 1 for side in shape[:2]), filters)
+    layers += [Flatten()] if len(shape) > 1 else []
+    return Sequential(*layers, *dense_layers([math.prod(shape), *hidden, outputs]), seed=seed)
+
+
+def random_play(env: Any, steps: int, seed: int) -> Array:
+    check_whole(0, seed=seed)
+    env.reset(seed=int(seed))
+    env.action_space.seed(int(seed))
+    observations = []
+    for _ in range(steps):
+        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        observations.append(np.array(observation))
+        if terminated or truncated:
+            env.reset()
+    return np.array(observations)
+
+
+def count_actions(env: Any) -> int:
+    if type(env.action_space).__name__ != "Discrete":
+        raise ValueError(f"this method needs Discrete actions, not {env.action_space}: use a3c.py")
+    return int(env.action_space.n)
+
+
+class Progress:
+    """A training run's bookkeeping: the step, the scores, the learning rate, the log, the stop.
+
+    `streak` holds the latest games for as long as they average stop_at. Learning pauses meanwhile,
+    so that it is the final agent that earns the stop, and not one that has since been spoiled.
+    """
+
+    def __init__(
+        self,
+        start: int,
+        steps: int,
+        optimizer: SGD,
+        lr: float | None,
+        lr_end: float,
+        stop_at: float | None,
+        stop_games: int,
+        log: Callable[..., bool | None] | None,
+        **facts: float,
+    ) -> None:
+        check_whole(0, start=start)
+        check_whole(1, steps=steps, stop_games=stop_games)
+        check_real(0, 1e9, lr=lr)
+        check_real(0, 1, lr_end=lr_end)
+        check_real(-1e18, 1e18, stop_at=stop_at)
+        self.step, self.steps, self.optimizer, self.log = start, steps, optimizer, log
+        self.lr, self.lr_end = optimizer.lr if lr is None else lr, lr_end
+        self.goal, self.stop_games = math.inf if stop_at is None else stop_at, stop_games
+        self.scores: list[float] = []
+        self.streak: list[float] = []
+        self.stats: dict[str, float] = {}  # whatever is put here goes to the log
+        self.report(None, facts)
+
+    def next_step(self) -> bool:
+        """Count a step, unless it is time to stop."""
+        if self.step > self.reported and (self.step % 100 == 0 or self.step == self.steps):
+            self.report(None, self.stats)
+        if self.stopped or self.step >= self.steps:
+            return False
+        self.step += 1
+        return True
+
+    def game_over(self, score: float) -> None:
+        self.scores.append(score)
+        streak = [*self.streak, score]
+        self.streak = streak if sum(streak) / len(streak) >= self.goal else []
+        self.report(score, self.stats)
+
+    def report(self, score: float | None, stats: dict[str, float]) -> None:
+        asked = self.log and self.log(self.step, score, **stats)
+        self.reported, self.stopped = self.step, asked or len(self.streak) >= self.stop_games
+
+    def descend(self, grads: Array) -> None:
+        """One optimizer step, at a learning rate that falls in a line from lr to lr * lr_end."""
+        if not math.isfinite(grads.dot(grads)):
+            raise FloatingPointError(f"the loss turned NaN at step {self.step:,}: lower lr")
+        if not self.streak:
+            self.optimizer.step(grads, self.lr * (1 - (1 - self.lr_end) * self.step / self.steps))
 
 
 def check_real(low: float, high: float = math.inf, **settings: float | None) -> None:
@@ -580,7 +676,9 @@ def main() -> None:
     rng = np.random.default_rng(0)
     rows, images = rng.standard_normal((5, 4)), rng.standard_normal((2, 9, 8, 3))
     convolutional = Sequential(Conv2d(3, 4, 3, 2), ReLU(), Flatten(), Linear(48, 2))
-    checks: list[tuple[Layer, Array]] = [(layer, rows) for layer in (Linear(4, 3), ReLU(), Tanh())]
+    checks: list[tuple[Layer, Array]] = [
+        (layer, rows) for layer in (Linear(4, 3), SparseLinear(4, 3), ReLU(), Tanh())
+    ]
     checks += [(layer, images) for layer in (Conv2d(3, 4, 3, 2), Flatten(), Pad(1, 2))]
     checks += [(Parallel(mlp([4, 8, 2]), mlp([4, 8, 1], Tanh)), rows), (convolutional, images)]
     print("Backward passes against finite differences (right is under 1e-6):")
@@ -600,13 +698,6 @@ def main() -> None:
             print(f"  step {step:4}: mean squared error {np.mean(miss**2):.6f}")
     if not all(error < 1e-6 for error in errors):
         sys.exit("error: a backward pass is wrong: see the list above")
-
-
-import os  # TUNE
-
-INIT, SPREAD, MOTION = (
-    float(os.environ.get(k, v)) for k, v in (("INIT", 1), ("SPREAD", 1), ("MOTION", 0.3))
-)  # TUNE
 
 
 if __name__ == "__main__":

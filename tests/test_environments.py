@@ -13,6 +13,8 @@ import environments
         ("CartPole-v0", "CartPole-v0"),
         ("mountain_car", "MountainCar-v0"),
         ("frozenlake-V1", "FrozenLake-v1"),
+        ("Pong", "Pong"),
+        ("blackjack", "Blackjack-v1"),
         ("space invaders", "SpaceInvaders"),
         ("ale/pong-v5", "ALE/Pong-v5"),
         ("conftest:Spot", "Spot-v0"),

@@ -30,8 +30,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(flags):
         monkeypatch.setattr(sys, "argv", ["dqn.py", *flags.split()])
-        options = {"action_values": dqn.q_values, "unused": dqn.unused}
-        experiment.main(dqn.build, dqn.train, dqn.act, dqn.PRESETS, **options)
+        experiment.main(dqn.build, dqn.train, dqn.act, dqn.PRESETS)
         return capsys.readouterr().out.splitlines()
 
     return run

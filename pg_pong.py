@@ -1,0 +1,206 @@
+"""Pong from pixels by policy gradient (slides, "Policy gradient on Pong", in Karpathy's style).
+
+  python pg_pong.py                         learn to win, in minutes
+  python pg_pong.py --play runs/pg_pong-Pong-1
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7    the original
+
+Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
+
+    import pg_pong
+
+    env = pg_pong.make_pong()  # its observation is the difference of two 80x80 frames
+    net = pg_pong.build(env, hidden=200, seed=0)
+    scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, seed=0)  # a million steps, to win
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import nn
+from nn import Array
+
+UP, DOWN = 2, 3
+
+
+def policy_gradient(net: nn.Network, xs: Array, dlogps: Array, discounted_epr: Array) -> Array:
+    """Equation (6), summed over steps: the gradient of the expected reward for every weight.
+
+    For the logit z, it is (y - aprob) * reward. The backward pass carries that to the weights.
+    """
+    net(xs)
+    net.backward((dlogps * discounted_epr)[:, None])
+    return net.grads
+
+
+def discount_rewards(rewards: list[float], gamma: float, restart: bool = True) -> Array:
+    """Each step's discounted future reward: to the end of the game, or only to the next point."""
+    G, returns = 0.0, np.zeros(len(rewards))
+    for t in reversed(range(len(rewards))):
+        G = rewards[t] + (0 if restart and rewards[t] != 0 else gamma * G)
+        returns[t] = G
+    return returns
+
+
+@nn.one_thread()
+@np.errstate(over="ignore", invalid="ignore")  # the loop reports these itself, as one error
+def train(
+    make_env: Callable[[], gym.Env],
+    net: nn.Network,
+    optimizer: nn.SGD | None = None,
+    *,
+    steps: int = 1_200_000,  # agent decisions in all
+    gamma: float = 0.99,  # the discount
+    lr: float | None = None,  # the learning rate; if none, the optimizer's own
+    lr_end: float = 0.0,  # the share of lr that is left at the last step
+    batch_steps: int = 1000,  # update when a point ends after this many steps
+    batch_games: int = 0,  # or, if not 0, after this many whole games
+    restart: bool = True,  # returns restart at each point; otherwise they run to the game's end
+    stop_at: float | None = None,  # stop once recent games average this score
+    stop_games: int = 5,  # how many games count as recent
+    start: int = 0,  # steps that are done already, when resuming
+    seed: int = 0,
+    log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
+) -> list[float]:
+    """Train `net` in place and return each game's score."""
+    nn.check_whole(1, 100_000, batch_steps=batch_steps)
+    nn.check_whole(0, batch_games=batch_games, seed=seed)
+    nn.check_real(0, 1, gamma=gamma)
+    optimizer = optimizer or nn.RMSProp(net.params, LR)
+    env, rng = preprocess(make_env()), np.random.default_rng([seed, start])
+    run = nn.Progress(start, steps, optimizer, lr, lr_end, stop_at, stop_games, log)
+    games_per_update = batch_games or int(not restart)  # only a whole game shows its end
+    x, score = env.reset(seed=int(rng.integers(2**31)))[0], 0.0
+    xs, dlogps, rewards, grads = [], [], [], np.zeros_like(net.params)
+
+    while run.next_step():
+        aprob = chance_of_up(net, x)
+        action = UP if rng.random() < aprob else DOWN
+        y = 1 if action == UP else 0
+        xs.append(x)
+        dlogps.append(y - aprob)  # d log P(action) / dz
+        x, reward, terminated, truncated, _ = env.step(action)
+        rewards.append(float(reward))
+        score, over = score + rewards[-1], terminated or truncated
+
+        enough = reward != 0 and len(xs) >= batch_steps
+        if over if games_per_update else enough or truncated:
+            discounted_epr = discount_rewards(rewards, gamma, restart)
+            discounted_epr -= discounted_epr.mean()  # a baseline: about half the actions are good
+            discounted_epr /= discounted_epr.std() + 1e-8
+            grads += policy_gradient(net, np.array(xs), np.array(dlogps), discounted_epr)
+            run.stats["doubt"] = float(np.abs(dlogps).mean())  # from 0.5, for coin tosses, to 0
+            if not games_per_update or (len(run.scores) + 1) % games_per_update == 0:
+                run.descend(-grads)  # optimizers go down, and we want to go up
+                grads[:] = 0
+            xs, dlogps, rewards = [], [], []
+        if over:
+            run.game_over(score)
+            x, score = env.reset()[0], 0.0
+    env.close()
+    return run.scores
+
+
+def build(
+    env: gym.Env,
+    *,
+    hidden: int = 200,  # ReLU units
+    seed: int = 0,
+) -> nn.Sequential:
+    """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero."""
+    preprocess(env)
+    layers = (
+        nn.Flatten(),
+        nn.SparseLinear(80 * 80, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, 1, bias=False),
+    )
+    return nn.Sequential(*layers, seed=seed)
+
+
+def chance_of_up(net: nn.Network, x: Array) -> float:
+    return float(nn.sigmoid(net.predict(x[None]).item()))
+
+
+def act(net: nn.Network, observation: Array, action_space: Any, rng: np.random.Generator) -> int:
+    """An action sampled from the policy."""
+    return UP if rng.random() < chance_of_up(net, observation) else DOWN
+
+
+class Difference(gym.ObservationWrapper):
+    """What has moved: at 80x80, +1 where the ball or a paddle has come, -1 where it has left."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        spec, shape = env.unwrapped.spec, env.observation_space.shape or ()
+        if not spec or spec.kwargs.get("game") != "pong" or shape[1:2] != (160,):
+            raise ValueError("this program reads Pong's own screen: for other tasks use dqn.py")
+        self.rows = slice(34, 194, 2) if shape[0] == 210 else slice(0, 160, 2)  # the playfield
+        self.observation_space = gym.spaces.Box(-1, 1, (80, 80), np.int8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
+        self.previous: Array | None = None
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, screen: Array) -> Array:
+        field = np.atleast_3d(screen)[self.rows, ::2, 0]
+        frame = (field != field[0, 0]).view(np.int8)  # a corner always shows the background
+        x = frame - (frame if self.previous is None else self.previous)
+        self.previous = frame
+        return np.asarray(x)
+
+
+def preprocess(env: gym.Env) -> gym.Env:
+    return env if isinstance(env, Difference) else Difference(env)
+
+
+def make_pong() -> gym.Env:
+    """Pong at 4 frames a step, with no sticky actions."""
+    return Difference(
+        gym.make("ale_py:ALE/Pong-v5", obs_type="grayscale", repeat_action_probability=0.0)
+    )
+
+
+LR = 2e-3
+PRESETS: dict[str, dict[str, Any]] = {"Pong": dict(lr=LR)}
+
+
+def action_values(net: nn.Network, observations: list[Array], n_actions: int) -> list[list[float]]:
+    aprob = chance_of_up(net, observations[0])
+    return [[0, 0, aprob, 1 - aprob, 0, 0]]
+
+
+def unit_pictures(net: Any) -> dict[str, Array]:
+    """The input weights of the twelve hidden units that sway the output most."""
+    W1, W2 = net.layers[1].W, net.layers[3].W[:, 0]
+    strongest = np.argsort(-abs(W2) * W1.std(axis=0))[:12]
+    return {
+        f"unit {i} votes {'up' if W2[i] > 0 else 'down'}": W1[:, i].reshape(80, 80)
+        for i in strongest
+    }
+
+
+def unused(settings: dict[str, Any]) -> dict[str, str]:
+    by_games = settings["batch_games"] or not settings["restart"]
+    return {"batch_steps": "when updates follow whole games"} if by_games else {}
+
+
+if __name__ == "__main__":
+    try:
+        import experiment
+    except ModuleNotFoundError as error:
+        if len(sys.argv) > 1:
+            sys.exit(f"error: {error}: flags need experiment.py, environments.py and display.py")
+
+        def show(step: int, score: float | None = None, **stats: float) -> None:
+            if score is not None:
+                print(f"step {step:,}: score {score:g}", flush=True)
+
+        train(make_pong, build(make_pong()), **PRESETS["Pong"], log=show)
+    else:
+        experiment.main(build, train, act, PRESETS, env="Pong")

@@ -1,0 +1,61 @@
+"""A file that is copied into homework works there, with only what its docstring says to bring."""
+
+import importlib
+import shutil
+
+import pytest
+from conftest import ROOT, homework, python
+
+NEEDS = {
+    "bandits": [],
+    "mdp": [],
+    "tabular": [],
+    "nn": [],
+    "environments": [],
+    "dqn": ["nn"],
+    "pg_pong": ["nn"],
+    "policy_search": ["nn"],
+}
+
+
+def copy(name, tmp_path):
+    folder = tmp_path / "mes devoirs d'\u00e9t\u00e9"
+    folder.mkdir()
+    for file in (name, *NEEDS[name]):
+        shutil.copy(ROOT / f"{file}.py", folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", NEEDS)
+def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
+    folder, lines = copy(name, tmp_path), homework(importlib.import_module(name))
+    before = set(folder.iterdir())
+    result = python("-B", "-c", lines, cwd=folder, PYTHONPATH="")
+    assert result.returncode == 0, result.stderr
+    assert f"{name}." in lines and set(folder.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("nn", "mean squared error 0.000"),
+        ("mdp", "24.42"),
+        ("bandits --runs 20 --steps 20", "bandits-baseline.png"),
+        ("tabular --episodes 100", "expected-sarsa"),
+        ("dqn", "500.0 500.0 500.0"),
+        ("policy_search", "500.0 500.0 500.0"),
+    ],
+)
+def test_a_copied_script_runs(command, expected, tmp_path):
+    name, *flags = command.split()
+    result = python(
+        f"{name}.py", *flags, cwd=copy(name, tmp_path), PYTHONPATH="", PYTHONIOENCODING="ascii"
+    )
+    assert (result.returncode, result.stderr) == (0, "") and expected in result.stdout
+
+
+@pytest.mark.parametrize("name", ["dqn", "pg_pong", "policy_search"])
+def test_a_flag_names_the_files_to_copy(name, tmp_path):
+    result = python(f"{name}.py", "--seed", 1, cwd=copy(name, tmp_path), PYTHONPATH="")
+    assert result.returncode == 1 and result.stderr.count("\n") == 1
+    assert "experiment.py, environments.py and display.py" in result.stderr
