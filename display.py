@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -75,9 +76,10 @@ def game_picture(env: gym.Env) -> Image.Image:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise ValueError("this environment cannot be drawn: give it the render mode 'rgb_array'")
     picture = Image.fromarray(np.asarray(env.render(), np.uint8))
-    width = round(picture.width * HEIGHT / picture.height)
-    blocky = picture.height <= HEIGHT / 2
-    return picture.resize((width, HEIGHT), Image.Resampling.NEAREST if blocky else None)
+    if picture.height > HEIGHT:
+        return picture.resize((round(picture.width * HEIGHT / picture.height), HEIGHT))
+    zoom = HEIGHT // picture.height
+    return picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
 
 
 def agent_picture(
@@ -86,7 +88,7 @@ def agent_picture(
     """The game; beside it the network's input, and a bar per action with the chosen one orange."""
     game = game_picture(env)
     picture = Image.new("RGB", (game.width + PANEL_WIDTH, HEIGHT), PAPER)
-    picture.paste(game)
+    picture.paste(game, (0, (HEIGHT - game.height) // 2))
     left, width, x = game.width + MARGIN, PANEL_WIDTH - 2 * MARGIN, np.asarray(observation)
     write(picture, left, 8, caption)
     write(picture, left, 34, "what the network sees")
@@ -107,7 +109,7 @@ def agent_picture(
         box = left + 160, y, left + 160 + length, y + pitch * 0.7
         ImageDraw.Draw(picture).rectangle(box, ORANGE if i == chosen else BLUE)
         write(picture, left, y, name, min(14, pitch))
-        write(picture, left + 105, y, f"{value:.2f}", min(14, pitch))
+        write(picture, left + 105, y, f"{value:z.2f}", min(14, pitch))
     return picture
 
 
@@ -115,7 +117,7 @@ def trail(stack: Array, frames: int) -> Image.Image:
     """Stacked frames as one picture, in which the older ones are fainter."""
     x = stack.reshape(*stack.shape[:2], frames, -1).astype(np.float32)
     x = np.average(x, axis=2, weights=np.arange(1, frames + 1))
-    x = (255 * (x - x.min()) / max(np.ptp(x), 1e-9)).astype(np.uint8)
+    x = (255 * np.sqrt((x - x.min()) / max(np.ptp(x), 1e-9))).astype(np.uint8)
     return Image.fromarray(x if x.shape[2] == 3 else x[..., 0])
 
 
@@ -138,6 +140,7 @@ class Gif:
 
     def __init__(self, fps: float) -> None:
         self.milliseconds = max(20, round(100 / fps) * 10)  # GIFs count in hundredths of a second
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # so that drawing looks for no screen
         self.pictures: list[Image.Image] = []
 
     def wants_more(self) -> bool:
@@ -156,9 +159,13 @@ class Gif:
 class Window:
     """Shows pictures at a steady pace. Closing it, or Esc, acts as Ctrl-C does."""
 
-    def __init__(self, fps: float) -> None:
-        self.pygame = open_screen("add --gif FILE to write the game to a file")
+    def __init__(self, fps: float, advice: str = "add --gif FILE to write to a file") -> None:
+        if not has_screen():
+            raise ValueError(f"there is no screen for a window: {advice}")
+        self.pygame: Any = sys.modules["pygame"]
         self.fps, self.clock = fps, self.pygame.time.Clock()
+        self.held: set[str] = set()  # the names of the keys that are down
+        self.tapped: set[str] = set()  # and of those that went down since the last picture
 
     def wants_more(self) -> bool:
         return True
@@ -168,13 +175,23 @@ class Window:
         screen = pygame.display.get_surface() or pygame.display.set_mode(picture.size)
         screen.blit(pygame.image.frombytes(picture.tobytes(), picture.size, "RGB"), (0, 0))
         pygame.display.flip()
-        for event in pygame.event.get():
-            if event.type == pygame.QUIT or getattr(event, "key", None) == pygame.K_ESCAPE:
-                raise KeyboardInterrupt
         self.clock.tick(self.fps)
+        self.tapped = set()
+        for event in pygame.event.get():
+            if event.type == pygame.KEYDOWN:
+                self.tapped.add(pygame.key.name(event.key))
+                self.held.add(pygame.key.name(event.key))
+            if event.type == pygame.KEYUP:
+                self.held.discard(pygame.key.name(event.key))
+            if event.type == pygame.QUIT or "escape" in self.tapped:
+                raise KeyboardInterrupt
 
 
 def has_screen() -> bool:
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & {
+        *os.environ
+    }:
+        return False  # looking for one would only print complaints
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     import pygame
 
@@ -185,11 +202,3 @@ def has_screen() -> bool:
     # With no screen SDL quietly draws to nowhere. That counts only if it was asked for.
     driver = pygame.display.get_driver()
     return driver not in ("offscreen", "dummy") or driver == os.environ.get("SDL_VIDEODRIVER")
-
-
-def open_screen(advice: str) -> Any:
-    if not has_screen():
-        raise ValueError(f"there is no screen for a window: {advice}")
-    import pygame
-
-    return pygame

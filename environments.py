@@ -15,6 +15,7 @@ Copy this file alone to use it in homework; the commands above also need display
 from __future__ import annotations
 
 import argparse
+import contextlib
 import difflib
 import importlib
 import os
@@ -152,12 +153,12 @@ def protocol(env: gym.Env) -> str:
 
 
 def action_names(env: gym.Env) -> list[str]:
-    if is_atari(env):
-        return list(env.get_wrapper_attr("get_action_meanings")())
     space: Any = env.action_space
-    if not isinstance(space, gym.spaces.Discrete):
-        return []
-    return ACTION_NAMES.get(labels(env)[1], [str(space.start + a) for a in range(space.n)])
+    if known := [ACTION_NAMES[label] for label in labels(env) if label in ACTION_NAMES]:
+        return known[0]
+    if is_atari(env):
+        return [name.lower() for name in env.get_wrapper_attr("get_action_meanings")()]
+    return [str(space.start + a) for a in range(getattr(space, "n", 0))]
 
 
 class Atari(gym.Wrapper):
@@ -265,44 +266,46 @@ class Stack(gym.Wrapper):
 # Playing by hand and at random
 
 ACTION_NAMES = {
+    "Pong": ["stay", "fire", "up", "down", "up+fire", "down+fire"],
     "CartPole": ["left", "right"],
     "MountainCar": ["left", "coast", "right"],
     "FrozenLake": ["left", "down", "right", "up"],
 }
-BY_HAND: dict[str, tuple[dict[str, int], int | None, int]] = {  # keys, idle action, steps a second
-    "Pong": ({"up": 2, "down": 3}, 0, 15),
-    "Breakout": ({"space": 1, "right": 2, "left": 3}, 0, 15),
-    "MountainCar": ({"left": 0, "right": 2}, 1, 30),
-    "CartPole": ({"left": 0, "right": 1}, None, 10),  # no idle action: the game waits for a key
-    "FrozenLake": ({"left": 0, "down": 1, "right": 2, "up": 3}, None, 5),
+KEYS = {  # "" is what happens when no key is down; without it, the game waits for one
+    "Pong": {"": 0, "up": 2, "down": 3},
+    "Breakout": {"": 0, "space": 1, "right": 2, "left": 3},
+    "MountainCar": {"": 1, "left": 0, "right": 2},
+    "CartPole": {"left": 0, "right": 1},
+    "FrozenLake": {"left": 0, "down": 1, "right": 2, "up": 3},
 }
 
 
 def play_by_hand(env: gym.Env) -> None:
-    from gymnasium.utils.play import play
-
     import display
 
-    pygame = display.open_screen("add --random to play without one")
-    task = next((label for label in labels(env) if label in BY_HAND), None)
-    if task:
-        names, idle, fps = BY_HAND[task]
-        keys: Any = {(pygame.key.key_code(name),): action for name, action in names.items()}
-    elif is_atari(env):
-        names, keys, idle, fps = dict.fromkeys(["w", "a", "s", "d", "space"], 0), None, 0, 15
-    else:
-        raise ValueError(f"keys are set for Atari games and {', '.join(BY_HAND)}: add --random")
-    print(f"keys: {', '.join(names)}; Esc ends", flush=True)
-    rewards = []
-
-    def count(_s: Any, _s2: Any, _a: Any, reward: float, ended: bool, cut: bool, _: Any) -> None:
-        rewards.append(reward)
-        if ended or cut:
-            print(f"score {sum(rewards):g} in {len(rewards)} steps", flush=True)
-            rewards.clear()
-
-    zoom = 3 if is_atari(env) else None
-    play(env, True, fps, zoom, count, keys, noop=idle or 0, wait_on_player=idle is None)
+    keys = next((KEYS[label] for label in labels(env) if label in KEYS), {})
+    if not keys and is_atari(env):  # "upfire" is up and space together
+        keys = {
+            name.replace("fire", "space").replace("noop", ""): a
+            for a, name in enumerate(action_names(env))
+        }
+    if not keys:
+        raise ValueError(f"keys are set for Atari games and {', '.join(KEYS)}: add --random")
+    window = display.Window(display.frame_rate(env) if "" in keys else 30, "add --random")
+    names = [name for name in ("up", "down", "left", "right", "space") if name in "".join(keys)]
+    print(f"keys          {', '.join(names)}; Esc ends", flush=True)
+    score, _ = 0.0, env.reset()
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            window.add(display.game_picture(env))
+            down = window.tapped | window.held if "" in keys else window.tapped
+            action = keys.get("".join(name for name in names if name in down), keys.get(""))
+            if action is not None:
+                _, reward, terminated, truncated, _ = env.step(action)
+                score += float(reward)
+                if terminated or truncated:
+                    print(f"score {score:g}", flush=True)
+                    score, _ = 0.0, env.reset()
 
 
 def play_at_random(env: gym.Env, episodes: int, seed: int, watch: bool) -> None:

@@ -32,6 +32,7 @@ import re
 import shutil
 import signal
 import sys
+import textwrap
 import time
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -541,7 +542,10 @@ class Run:
         self.folder = self.in_place or claim_folder(self.out, f"{Path(self.script).stem}-{task}")
         self.save()
         describe(self.env, self.net)
-        print("settings    ", *(f"{name}={show(value)}" for name, value in self.settings.items()))
+        words = " ".join(f"{name}={show(value)}" for name, value in self.settings.items())
+        print(
+            "settings    ", ("\n" + 13 * " ").join(textwrap.wrap(words, 66, break_on_hyphens=False))
+        )
         for name, value in facts.items():
             print(f"{name.replace('_', ' '):<12} {value:,.0f}")
         print(f"run folder   {self.folder}")
@@ -591,7 +595,7 @@ class Run:
             f"  score {recent}  {left // 60}:{left % 60:02} left"
         )
         if sys.stdout.isatty():
-            width = shutil.get_terminal_size().columns - 1
+            width = shutil.get_terminal_size().columns - 3  # room for the ^C that a terminal echoes
             print("\r" + line[:width].ljust(width), end=end, flush=True)
         else:
             print(line)

@@ -324,7 +324,7 @@ def from_arrays(
             f"give P[s, a, s'], and R[s, a] or R[s, a, s'], not shapes {P.shape} and {R.shape}"
         )
     possible: Any = P != 0
-    legal = possible.any(axis=2) if legal is None else np.asarray(legal, bool)
+    legal = np.asarray(possible.any(axis=2) if legal is None else legal, bool)
     if legal.shape != P.shape[:2] or start not in range(len(P)):
         raise ValueError(f"legal must have shape {P.shape[:2]}, and start must be a state")
     possible[~legal] = False
@@ -335,9 +335,9 @@ def from_arrays(
     next_state = np.broadcast_to(np.arange(len(P))[:, None, None], prob.shape).copy()
     prob[s, a, outcome], next_state[s, a, outcome] = P[s, a, s2], s2
     reward[s, a, outcome] = R[s, a, s2] if R.ndim == 3 else R[s, a]
-    stuck = ~legal.any(axis=1)
+    stuck: Any = ~legal.any(axis=1)
     prob[stuck, :, 0] = 1
-    ends = ((next_state == np.arange(len(P))[:, None, None]) & (reward == 0)).all(axis=(1, 2))
+    ends: Any = ((next_state == np.arange(len(P))[:, None, None]) & (reward == 0)).all(axis=(1, 2))
     return World(
         prob,
         next_state,

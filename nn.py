@@ -604,7 +604,7 @@ class Progress:
         self.goal, self.stop_games = math.inf if stop_at is None else stop_at, stop_games
         self.scores: list[float] = []
         self.streak: list[float] = []
-        self.stats: dict[str, float] = {}  # whatever is put here goes to the log
+        self.stats: dict[str, float] = {}  # whatever is put here goes to the next call of log
         self.report(None, facts)
 
     def next_step(self) -> bool:
@@ -624,6 +624,7 @@ class Progress:
 
     def report(self, score: float | None, stats: dict[str, float]) -> None:
         asked = self.log and self.log(self.step, score, **stats)
+        stats.clear()
         self.reported, self.stopped = self.step, asked or len(self.streak) >= self.stop_games
 
     def descend(self, grads: Array) -> None:

@@ -23,6 +23,7 @@ class Result:
     score: float  # from the closing line
     steps: int
     training_seconds: float
+    games: int  # played in training
 
 
 def launch(script: str, *flags: object) -> Result:
@@ -39,9 +40,14 @@ def launch(script: str, *flags: object) -> Result:
         closing = re.search(r"mean score (\S+) over \d+ episodes\n$", output)
         if not closing:
             sys.exit(f"{' '.join(command)} failed:\n{output}")
+        games = sum(
+            len(path.read_text().splitlines()) - 1 for path in Path(folder).glob("scores.csv")
+        )
         summary = json.loads(Path(folder, "summary.json").read_text())
     seconds -= summary.get("uncounted_seconds", 0)
-    return Result(seconds, megabytes, float(closing[1]), summary["steps"], summary["seconds"])
+    return Result(
+        seconds, megabytes, float(closing[1]), summary["steps"], summary["seconds"], games
+    )
 
 
 def median(results: Sequence[Result], field: str) -> float:
@@ -61,8 +67,15 @@ def report(name: str, results: Sequence[Result]) -> None:
         f" {median(results, 'seconds'):.1f} s, {speed:,.0f} steps/s;"
         f" at most {max(result.megabytes for result in results):.0f} MB"
     )
-    for field, form in (("score", ".1f"), ("steps", "d"), ("seconds", ".1f")):
+    for field, form in (("score", ".1f"), ("steps", "d"), ("games", "d"), ("seconds", ".1f")):
         print(f"    {field:8}", *(format(getattr(r, field), form) for r in results), flush=True)
+
+
+def runs(command: str, seeds: int) -> list[Result]:
+    """Run a command on seeds from 1000 up. Settings are tuned on lower ones only."""
+    results = [launch(*command.split(), "--seed", 1000 + i) for i in range(seeds)]
+    report(command, results)
+    return results
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 
 CARTPOLE = {
     "learning_rate": 2.3e-3,
@@ -26,6 +27,14 @@ CARTPOLE = {
     "exploration_fraction": 0.16,
     "exploration_final_eps": 0.04,
     "policy_kwargs": {"net_arch": [256, 256]},
+}
+TRPO_CARTPOLE = {
+    "n_steps": 512,
+    "batch_size": 512,
+    "cg_damping": 1e-3,
+    "gae_lambda": 0.98,
+    "learning_rate": 1e-3,
+    "n_critic_updates": 20,
 }
 ATARI = {"buffer_size": 100_000, "target_update_interval": 1000, "exploration_final_eps": 0.01}
 
@@ -55,10 +64,15 @@ class Checks(BaseCallback):
         return self.num_timesteps % 1024 != 0 or not self.check()
 
 
-def cartpole(seed):
-    model, checks = DQN("MlpPolicy", "CartPole-v1", seed=seed, **CARTPOLE), Checks(seed)
-    started = time.perf_counter()
-    model.learn(50_000, checks)
+def cartpole(seed, method):
+    if method == "trpo":
+        from sb3_contrib import TRPO
+
+        model = TRPO("MlpPolicy", make_vec_env("CartPole-v1", 2, seed), seed=seed, **TRPO_CARTPOLE)
+    else:
+        model = DQN("MlpPolicy", "CartPole-v1", seed=seed, **CARTPOLE)
+    checks, started = Checks(seed), time.perf_counter()
+    model.learn(100_000 if method == "trpo" else 50_000, checks)
     if np.mean(checks.scores) < 475:
         checks.check(give_up=False)
     seconds = time.perf_counter() - started - checks.seconds
@@ -67,7 +81,6 @@ def cartpole(seed):
 
 def pong(seed, steps):
     import ale_py
-    from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -81,11 +94,12 @@ def pong(seed, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", choices=["CartPole", "Pong"], default="CartPole")
+    parser.add_argument("--method", choices=["dqn", "trpo"], default="dqn", help="on CartPole")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=40_000, help="on Pong")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    run = pong(args.seed, args.steps) if args.env == "Pong" else cartpole(args.seed)
+    run = pong(args.seed, args.steps) if args.env == "Pong" else cartpole(args.seed, args.method)
     model, seconds, uncounted, scores = run
     summary = {"steps": model.num_timesteps, "seconds": seconds, "uncounted_seconds": uncounted}
     (args.out / "summary.json").write_text(json.dumps(summary))

@@ -147,17 +147,11 @@ def test_playing_by_hand(monkeypatch, capsys):
     import pygame
 
     keys = iter(["right", "right", "down", "down", "down", "right", "escape"])
-    key, pressed = None, False
 
-    def events():  # a key goes down on one frame, and comes up on the next
-        nonlocal key, pressed
-        pressed = not pressed
-        key = pygame.key.key_code(next(keys)) if pressed else key
-        return [pygame.event.Event(pygame.KEYDOWN if pressed else pygame.KEYUP, key=key)]
+    def quick_tap():  # down and up again within one frame
+        key = pygame.key.key_code(next(keys))
+        return [pygame.event.Event(kind, key=key) for kind in (pygame.KEYDOWN, pygame.KEYUP)]
 
-    monkeypatch.setattr(pygame.event, "get", events)
-    monkeypatch.setitem(
-        environments.BY_HAND, "FrozenLake", (*environments.BY_HAND["FrozenLake"][:2], 999)
-    )
-    environments.play_by_hand(gym.make("FrozenLake-v1", is_slippery=False, render_mode="rgb_array"))
-    assert "score 1 in 6 steps" in capsys.readouterr().out
+    monkeypatch.setattr(pygame.event, "get", quick_tap)
+    environments.play_by_hand(environments.original("FrozenLake", "rgb_array", is_slippery=False))
+    assert capsys.readouterr().out.endswith("score 1\n")

@@ -10,7 +10,7 @@ import pg_pong
 
 
 class Rally(gym.Env):
-    """Pong's screen with a tiny game: a ball shows up high or low, and the right move wins a point."""
+    """A tiny game on Pong's screen: a ball shows high or low, and the right move wins a point."""
 
     spec = EnvSpec("Rally-v0", kwargs={"game": "pong"})
     observation_space, action_space = (
