@@ -3,7 +3,7 @@
     python environments.py Pong               play by hand (slides, "Open AI Gym" and Deep Q #5)
     python environments.py CartPole --random  describe the spaces, then play at random
 
-Copy this file alone to use it in homework; the commands above also need display.py.
+Copy it with nn.py; the commands above also need display.py. In homework:
 
     import environments
 
@@ -27,9 +27,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+import nn
+from nn import Array
+
 Step = tuple[Array, float, bool, bool, dict[str, Any]]
 
 ALE = "ale_py.env:AtariEnv"
@@ -52,9 +53,8 @@ def make(
     A short Atari name means the DQN papers' protocol, with no sticky actions. A full id keeps the
     stickiness and frame skip that Gymnasium gives it. Rewards are never altered.
     """
-    for setting, value, most in (("frames", frames, 32), ("size", size, 512)):
-        if value is not None and not 1 <= value <= most:
-            raise ValueError(f"{setting} must be from 1 to {most}, not {value}")
+    nn.check_real(1, 32, frames=frames)
+    nn.check_real(1, 512, size=size)
     env = original(name, render_mode)
     if is_atari(env):
         env = Atari(env, colour)
@@ -173,8 +173,7 @@ class Atari(gym.Wrapper):
         self.serves = settings["game"] in WAITS_FOR_FIRE
         self.merge, self.actions = merge, self.ale.getMinimalActionSet()
         self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale
-        self.screens = np.stack([self.grab(), self.grab()])
-        self.observation_space = gym.spaces.Box(0, 255, self.screens[0, self.rows].shape, np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, self.grab()[self.rows].shape, np.uint8)
         skip = self.skip if isinstance(self.skip, int) else f"{self.skip[0]} to {self.skip[1] - 1}"
         start = f"no sticky actions, up to {MAX_NOOPS} no-ops at the start"
         self.protocol = (
@@ -188,30 +187,30 @@ class Atari(gym.Wrapper):
         self.advance(NOOP, 1 if self.sticky else int(self.np_random.integers(1, MAX_NOOPS + 1)))
         if self.serves:
             self.advance(FIRE, 4)
-        return self.screen(), {"lives": self.ale.lives()}
+        self.lives = self.ale.lives()
+        return self.screen(), {"lives": self.lives}
 
     def step(self, action: int) -> Step:
-        lives = self.ale.lives()
         skip = self.skip if isinstance(self.skip, int) else self.np_random.integers(*self.skip)
-        reward = self.advance(action, skip)
-        if self.serves and 0 < self.ale.lives() < lives:
+        reward, lives = self.advance(action, skip), self.ale.lives()
+        if self.serves and 0 < lives < self.lives:
             reward += self.advance(FIRE, 4)
+        self.lives = lives
         terminated, truncated = self.ale.game_over(with_truncation=False), self.ale.game_truncated()
-        return self.screen(), reward, terminated, truncated, {"lives": self.ale.lives()}
+        return self.screen(), reward, terminated, truncated, {"lives": lives}
 
     def advance(self, action: int, frames: int) -> float:
         reward = 0.0
         for left in reversed(range(frames)):
             if left == 0 and self.merge:
-                self.grab(self.screens[0])
+                self.before = self.grab()[self.rows]
             reward += self.ale.act(self.actions[action])
-        self.grab(self.screens[1])
         return reward
 
     def screen(self) -> Array:
         """To merge is to take the brighter of two frames: some objects show on every other one."""
-        before, now = self.screens[:, self.rows]
-        return np.maximum(before, now) if self.merge else np.array(now)
+        now: Array = self.grab()[self.rows]
+        return np.maximum(self.before, now) if self.merge else now
 
 
 class Shrink(gym.ObservationWrapper):
@@ -228,6 +227,7 @@ class Shrink(gym.ObservationWrapper):
         )
         self.rounding = 0.5 if np.issubdtype(space.dtype, np.integer) else 0.0
 
+    @nn.one_thread()
     def observation(self, image: Array) -> Array:
         planes = np.atleast_3d(image).transpose(2, 0, 1).astype(np.float32, order="C")
         small = self.down @ planes @ self.across + self.rounding

@@ -157,27 +157,30 @@ class Conv2d(Linear):
 
 
 class SparseLinear(Linear):
-    """y = x W, for inputs that are nearly all 0: only the rows of W that they touch are used."""
+    """y = x W, for inputs that are nearly all 0: only the rows of W that they touch are used.
+
+    As a first layer it takes whole images, of any type, and converts only what is not 0.
+    """
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        if x.shape[1:] != self.W.shape[:1]:
+        if math.prod(x.shape[1:]) != len(self.W):
             raise self.wrong_shape(x, len(self.W))
-        y, blocks = np.empty((len(x), self.W.shape[1]), x.dtype), []
+        x, ys, blocks = x.reshape(len(x), -1), [], []
         for start in range(0, len(x), 32):  # a few examples touch few rows; all would touch most
-            examples = slice(start, start + 32)
-            touched = (x[examples] != 0).any(axis=0).nonzero()[0]
-            values = x[examples].take(touched, axis=1)
-            y[examples] = values.dot(self.W.take(touched, axis=0))
-            blocks.append((examples, touched, values))
-        return y, blocks
+            block = x[start : start + 32]
+            touched = (block[0] != 0 if len(block) == 1 else (block != 0).any(axis=0)).nonzero()[0]
+            values = block.take(touched, axis=1).astype(self.W.dtype)
+            ys.append(values.dot(self.W.take(touched, axis=0)))
+            blocks.append((start, touched, values))
+        return np.concatenate(ys), blocks
 
     def weight_gradients(self, blocks: Any, dy: Array) -> None:
         self.dW[:] = 0
-        for examples, touched, values in blocks:
-            self.dW[touched] += values.T @ dy[examples]
+        for start, touched, values in blocks:
+            self.dW[touched] += values.T @ dy[start : start + 32]
 
 
 class ReLU(Layer):
@@ -270,7 +273,7 @@ class Motion(Layer):
         background = y.mean(axis=0)
         background[..., :-colours] = 0
         deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
-        scale = (0.5 / np.where(deviation > 1e-6, deviation, max(1, x.max()))).astype(np.float32)
+        scale = (0.5 / np.maximum(deviation, 0.002 * np.ptp(x) or 1)).astype(np.float32)
         self.constants = [mix * scale, background * scale]
 
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -290,9 +293,12 @@ class Network(Layer):
 
     def __init__(self, *layers: Layer, seed: int = 0) -> None:
         check_whole(0, seed=seed)
+        if not layers or not all(isinstance(layer, Layer) for layer in layers):
+            raise ValueError("give one or more layers, as in Sequential(Linear(4, 2), ReLU())")
         rng = np.random.default_rng(seed)
-        # A layer that belongs to another network is copied, weights and all, so that both work.
-        self.layers = [copy.deepcopy(one) if hasattr(one, "dW") else one for one in layers]
+        # A layer that is in use already is copied, weights and all, so that both places work.
+        used = [hasattr(layer, "dW") or layer in layers[:i] for i, layer in enumerate(layers)]
+        self.layers = [copy.deepcopy(x) if u else x for x, u in zip(layers, used, strict=True)]
         for layer in self.layers:
             if not hasattr(layer, "dW"):
                 layer.initialise(rng)
@@ -303,13 +309,13 @@ class Network(Layer):
 
     def __call__(self, x: ArrayLike) -> Array:
         """The output for a batch, remembering what `backward` needs."""
-        y, cache = self.forward(np.asarray(x, self.params.dtype))
+        y, cache = self.forward(np.asarray(x, self.input_type))
         self.cache = cache, y.shape
         return y
 
     def predict(self, x: ArrayLike) -> Array:
         """The output for a batch, remembering nothing."""
-        return self.forward(np.asarray(x, self.params.dtype))[0]
+        return self.forward(np.asarray(x, self.input_type))[0]
 
     def backward(self, dy: ArrayLike) -> None:  # type: ignore[override]
         """Overwrite `grads`, given the loss's gradient at the output of the last call."""
@@ -339,6 +345,7 @@ class Network(Layer):
             else:
                 setattr(layer, name, params[start:end].reshape(shape))
                 setattr(layer, "d" + name, grads[start:end].reshape(shape))
+        self.input_type = None if isinstance(self.layers[0], SparseLinear) else params.dtype
         self.first_learner = min((self.layers.index(one) for one, _ in self.weights()), default=0)
 
     @property
@@ -383,10 +390,8 @@ class Parallel(Network):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         ys, caches = zip(*(layer.forward(x) for layer in self.layers), strict=True)
-        return np.concatenate(ys, axis=1), (
-            caches,
-            np.cumsum([y.shape[1] for y in ys[:-1]], dtype=int),
-        )
+        seams = list(itertools.accumulate(y.shape[1] for y in ys[:-1]))
+        return np.concatenate(ys, axis=1), (caches, seams)
 
     def propagate(self, cache: Any, dy: Array, need_dx: bool) -> Any:
         parts = zip(self.layers, cache[0], np.split(dy, cache[1], axis=1), strict=True)
@@ -662,15 +667,28 @@ def one_thread() -> Iterator[None]:
     Ours are too small to gain from more, and if another program holds a core, threads that wait
     for each other make them many times slower. NumPy has no switch, so this asks its BLAS library.
     """
+    get_threads, set_threads = blas_threads()
+    before = get_threads()
+    set_threads(1)
+    try:
+        yield
+    finally:
+        set_threads(before)
+
+
+@functools.cache
+def blas_threads() -> tuple[Any, Any]:
+    """The functions that get and set the thread count, in OpenBLAS (pip) or MKL (Anaconda)."""
     bundled = Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*")
     blas = ctypes.CDLL(str(next(bundled, sys.modules["numpy._core._multiarray_umath"].__file__)))
-    with contextlib.ExitStack() as afterwards:
-        for name in ("scipy_openblas_{}_num_threads64_", "openblas_{}_num_threads"):
-            if hasattr(blas, name.format("set")):
-                afterwards.callback(blas[name.format("set")], blas[name.format("get")]())
-                blas[name.format("set")](1)
-                break
-        yield
+    for getter, setter in (
+        ("scipy_openblas_get_num_threads64_", "scipy_openblas_set_num_threads64_"),
+        ("openblas_get_num_threads", "openblas_set_num_threads"),
+        ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
+    ):
+        if hasattr(blas, setter):
+            return blas[getter], blas[setter]
+    return lambda: 1, lambda threads: None  # Apple's Accelerate has no such function
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ Copy it with nn.py; the flags also need experiment.py, environments.py and displ
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -114,17 +115,13 @@ def build(
 ) -> nn.Sequential:
     """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero."""
     preprocess(env)
-    layers = (
-        nn.Flatten(),
-        nn.SparseLinear(80 * 80, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, 1, bias=False),
-    )
+    layers = nn.SparseLinear(80 * 80, hidden), nn.ReLU(), nn.Linear(hidden, 1, bias=False)
     return nn.Sequential(*layers, seed=seed)
 
 
 def chance_of_up(net: nn.Network, x: Array) -> float:
-    return float(nn.sigmoid(net.predict(x[None]).item()))
+    z = net.predict(x[None]).item()
+    return (1 + math.tanh(z / 2)) / 2  # sigmoid(z); for one number, math is faster than NumPy
 
 
 def act(net: nn.Network, observation: Array, action_space: Any, rng: np.random.Generator) -> int:
@@ -148,8 +145,8 @@ class Difference(gym.ObservationWrapper):
         return super().reset(seed=seed, options=options)
 
     def observation(self, screen: Array) -> Array:
-        field = np.atleast_3d(screen)[self.rows, ::2, 0]
-        frame = (field != field[0, 0]).view(np.int8)  # a corner always shows the background
+        field = screen[self.rows, ::2] if screen.ndim == 2 else screen[self.rows, ::2, 0]
+        frame = (field != field.item(0)).view(np.int8)  # a corner always shows the background
         x = frame - (frame if self.previous is None else self.previous)
         self.previous = frame
         return np.asarray(x)
@@ -177,7 +174,7 @@ def action_values(net: nn.Network, observations: list[Array], n_actions: int) ->
 
 def unit_pictures(net: Any) -> dict[str, Array]:
     """The input weights of the twelve hidden units that sway the output most."""
-    W1, W2 = net.layers[1].W, net.layers[3].W[:, 0]
+    W1, W2 = net.layers[0].W, net.layers[2].W[:, 0]
     strongest = np.argsort(-abs(W2) * W1.std(axis=0))[:12]
     return {
         f"unit {i} votes {'up' if W2[i] > 0 else 'down'}": W1[:, i].reshape(80, 80)

@@ -11,7 +11,7 @@ NEEDS = {
     "mdp": [],
     "tabular": [],
     "nn": [],
-    "environments": [],
+    "environments": ["nn"],
     "dqn": ["nn"],
     "pg_pong": ["nn"],
     "policy_search": ["nn"],

@@ -30,6 +30,8 @@ def two_networks():
         (nn.Pad(1, 2), (2, 3, 4, 2)),
         (nn.mlp([4, 8, 8, 2]), (5, 4)),
         (convnet(), (2, 7, 8, 2)),
+        (nn.SparseLinear(4, 3), (40, 4)),
+        (nn.Sequential(*[nn.Linear(4, 4, bias=False), nn.Tanh()] * 2), (5, 4)),
         (two_networks(), (5, 4)),
         (nn.Sequential(nn.Linear(3, 4), nn.Tanh(), two_networks(), nn.Linear(3, 1)), (5, 3)),
     ],
