@@ -123,11 +123,13 @@ def train(
 
     while run.next_step():
         step, played = run.step, run.step - start - 1
+        # Act. One forward pass chooses for all the games, which then take a step each.
         if played % (envs * hold if step <= prefill else envs) == 0:
             Q = action_values(net, [player.observation for player in players], n_actions)
             chance = max(epsilon, 1 - (1 - epsilon) * step / max(explore_steps, 1))
             actions = Q.argmax(axis=1).tolist() if run.streak else explore(Q, chance, tau, rng)
         score = players[played % envs].play(actions[played % envs])  # stores (s, a, r, s2)
+        # Learn from a random batch, unless a streak of good games is putting the agent to the test.
         if step % train_every == 0 and played + 1 >= prefill and replay and not run.streak:
             run.stats["loss"] = loss(net, target_net, replay.sample(batch, rng), double, huber)
             run.descend(net.grads)
@@ -204,18 +206,15 @@ class Replay:
         space: Any = env.observation_space
         if space.shape is None:
             raise ValueError(f"cannot store {space}: use gymnasium.wrappers.FlattenObservation")
-        self.shape, self.dtype, self.frames = (
-            space.shape,
-            space.dtype,
-            env.metadata.get("frames", 1),
-        )
+        self.shape, self.dtype = space.shape, space.dtype
+        self.frames = env.metadata.get("frames", 1)
         self.split = (self.frames, self.shape[-1] // self.frames if self.shape else 1)
         frame = math.prod(self.shape) * self.dtype.itemsize // self.frames
         self.megabytes = capacity * (frame + 16 * self.frames + 64) / 1e6
         if self.megabytes > (room := machine_megabytes()):
             raise ValueError(
                 f"a replay memory of {capacity:,} needs {self.megabytes:,.0f} MB,"
-                f" and there are {room:,.0f}: lower memory"
+                f" and there is room for {room:,.0f}: lower memory"
             )
         self.states = np.empty((2, capacity, self.frames), object)  # s and s2
         self.a = np.empty(capacity, int)
@@ -246,9 +245,10 @@ class Replay:
 
 
 def machine_megabytes() -> float:
+    """What a replay memory may take: most of the machine's memory."""
     if sys.platform == "win32":  # it has no sysconf
         return 16_000
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 class Player:

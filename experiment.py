@@ -503,13 +503,9 @@ class Run:
                 raise KeyboardInterrupt
             self.interrupted = True
 
-        settings, make = (
-            pick(self.settings, train),
-            functools.partial(make_env, self.settings, self.build),
-        )
-        handlers = {
-            sign: signal.signal(sign, interrupt) for sign in (signal.SIGINT, signal.SIGTERM)
-        }
+        settings = pick(self.settings, train)
+        make = functools.partial(make_env, self.settings, self.build)
+        handlers = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
         try:
             train(make, self.net, self.optimizer, start=self.step, log=self.log, **settings)
         except FloatingPointError as error:
@@ -520,8 +516,8 @@ class Run:
                 self.save()
             raise
         finally:
-            for sign, handler in handlers.items():
-                signal.signal(sign, handler)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
             if self.begun:
                 self.show_progress(end="\n")
         self.save()
@@ -530,9 +526,7 @@ class Run:
         self.draw()
         curve = self.folder / "curve.png"
         if self.step < settings["steps"]:
-            solved = (
-                f"recent games average {show(settings.get('stop_at'))} (--stop-at none goes on)"
-            )
+            solved = f"recent games average {settings.get('stop_at')} (--stop-at none goes on)"
             print(f"stopped      {'time is up' if self.time_is_up() else solved}")
         print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
 
@@ -543,23 +537,19 @@ class Run:
         self.save()
         describe(self.env, self.net)
         words = " ".join(f"{name}={show(value)}" for name, value in self.settings.items())
-        print(
-            "settings    ", ("\n" + 13 * " ").join(textwrap.wrap(words, 66, break_on_hyphens=False))
-        )
+        lines = textwrap.wrap(words, 66, break_on_hyphens=False)
+        print("settings    ", "\n             ".join(lines))
         for name, value in facts.items():
             print(f"{name.replace('_', ' '):<12} {value:,.0f}")
         print(f"run folder   {self.folder}")
-        self.first_step, self.first_seconds, self.began_at = (
-            self.step,
-            self.seconds,
-            time.monotonic(),
-        )
+        self.first_step, self.first_seconds = self.step, self.seconds
+        self.began_at = time.monotonic()
         self.next_save, self.next_line = self.seconds + SAVE_EVERY, self.seconds + self.pause
         self.next_stats, self.begun = self.step, True
 
     def log(self, step: int, score: float | None = None, **stats: float) -> bool:
         if not self.begun:
-            self.begin(stats if step == self.step else {})
+            self.begin(stats)
         self.step, self.seconds = step, self.first_seconds + time.monotonic() - self.began_at
         if score is not None:
             self.games.append((step, self.seconds, score))
@@ -661,6 +651,5 @@ def warning_only() -> Iterator[None]:
 @functools.cache
 def versions() -> dict[str, str]:
     packages = ("numpy", "gymnasium", "ale-py", "matplotlib")
-    return {"python": platform.python_version()} | {
-        p: importlib.metadata.version(p) for p in packages
-    }
+    found = {package: importlib.metadata.version(package) for package in packages}
+    return {"python": platform.python_version(), **found}

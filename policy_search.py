@@ -332,7 +332,7 @@ LR = {
     "cem": 0.0,
     "reinforce": 5e-3,
     "actor-critic": 1e-2,
-    "one-step-actor-critic": 1e-3,
+    "one-step-actor-critic": 3e-3,
     "trpo": 1e-2,
 }
 PRESETS: dict[str, dict[str, Any]] = {

@@ -133,6 +133,7 @@ def test_every_kind_of_observation_trains_and_reloads(run, flags):
         ("--conv 16,4,2", "such as 16:4:2"),
         ("--conv 16:4:2", "needs an image"),
         ("--tau 1 --epsilon 0.1", "--epsilon has no effect with --tau"),
+        ("--env Taxi --stop-games 3", "without --stop-at"),
         ("--gif a.gif", "goes with --play"),
         ("--out old", "old is taken"),
         ("--out old/scores.csv", "is taken"),
