@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+RUNS = ROOT / "runs" / "benchmarks"
 
 
 @dataclass
@@ -28,22 +29,22 @@ class Result:
 
 def launch(script: str, *flags: object) -> Result:
     """Run a script that leaves a summary.json in --out, and ends with the closing line."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(ROOT / script), *map(str, flags), "--out", folder]
-        started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as run:
-            output, megabytes = run.stdout.read(), float("nan")
-            if hasattr(os, "wait4"):
-                unit = 1 if sys.platform == "darwin" else 1024
-                megabytes = os.wait4(run.pid, 0)[2].ru_maxrss * unit / 1e6
-        seconds = time.perf_counter() - started
-        closing = re.search(r"mean score (\S+) over \d+ episodes\n$", output)
-        if not closing:
-            sys.exit(f"{' '.join(command)} failed:\n{output}")
-        games = sum(
-            len(path.read_text().splitlines()) - 1 for path in Path(folder).glob("scores.csv")
-        )
-        summary = json.loads(Path(folder, "summary.json").read_text())
+    RUNS.mkdir(parents=True, exist_ok=True)
+    name = re.sub(r"\W+", "-", " ".join(map(str, (Path(script).stem, *flags, ""))))
+    folder = Path(tempfile.mkdtemp(prefix=name, dir=RUNS))
+    command = [sys.executable, str(ROOT / script), *map(str, flags), "--out", str(folder)]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as run:
+        output, megabytes = run.stdout.read(), float("nan")
+        if hasattr(os, "wait4"):
+            unit = 1 if sys.platform == "darwin" else 1024
+            megabytes = os.wait4(run.pid, 0)[2].ru_maxrss * unit / 1e6
+    seconds = time.perf_counter() - started
+    closing = re.search(r"mean score (\S+) over \d+ episodes\n$", output)
+    if not closing:
+        sys.exit(f"{' '.join(command)} failed:\n{output}")
+    games = sum(len(path.read_text().splitlines()) - 1 for path in folder.glob("scores.csv"))
+    summary = json.loads((folder / "summary.json").read_text())
     seconds -= summary.get("uncounted_seconds", 0)
     return Result(
         seconds, megabytes, float(closing[1]), summary["steps"], summary["seconds"], games
