@@ -254,7 +254,7 @@ def compare(
     seed: int = 0,
 ) -> None:
     """The slides' two panels, with a curve per player. Every player meets the same arms."""
-    means, t = testbed(runs, arms, mean=mean, seed=seed), None
+    means = testbed(runs, arms, mean=mean, seed=seed)
     top, bottom = figure.subplots(2, sharex=True)
     for (method, settings), colour in zip(players, itertools.cycle(COLOURS)):
         reward, optimal = (
@@ -418,6 +418,8 @@ def main() -> None:
         parser.error(str(error))
     except OSError as error:
         parser.error(f"cannot write to {out} ({error.strerror}): choose another --out")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def accepted(demo: Callable[..., None], flags: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ import itertools
 import math
 import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -522,73 +523,46 @@ class Simulator(gym.Env):
 ARROWS = dict(zip("NESW", "^>v<", strict=True))  # plain ASCII, which every console can print
 
 
-def as_text(world: World, V: Array | None, policy: Array | None = None, digits: int = 3) -> str:
+def as_text(world: World, V: Array, policy: Array | None = None, digits: int = 3) -> str:
     """A grid's values, and beside them its policy, with every tied arrow."""
-    if world.cells is None:
-        raise ValueError("this world is not a grid: print V and policy themselves")
-    labels, tables, ends = (
-        world.cells.ravel(),
-        [],
-        world.ends | np.isin(world.cells.ravel(), ["#", "G"]),
-    )
-    if V is not None:
-        tables.append(
-            [
-                "#" if label == "#" else f"{v:z.{digits}f}"
-                for label, v in zip(labels, V, strict=True)
-            ]
-        )
+    cells, stands_in = layout(world)
+    values = np.where(stands_in | world.ends, [f"{v:z.{digits}f}" for v in V], cells.ravel())
+    tables = [np.where(cells.ravel() == "#", "#", values)]
     if policy is not None:
         arrows = ["".join(ARROWS[m] for m in "WNSE" if pi[world.moves.index(m)]) for pi in policy]
-        tables.append(
-            [
-                label if end else label.strip(".") + arrow
-                for label, end, arrow in zip(labels, ends, arrows, strict=True)
-            ]
-        )
-    blocks = [
-        np.char.rjust(table, max(map(len, table))).reshape(world.cells.shape) for table in tables
-    ]
-    return "\n".join(
-        "  " + "   |   ".join(map("  ".join, rows)) for rows in zip(*blocks, strict=True)
-    )
+        marked = np.char.add(np.char.strip(cells.ravel(), "."), arrows)
+        tables.append(np.where(stands_in, marked, cells.ravel()))
+    blocks = [np.char.rjust(table, max(map(len, table))).reshape(cells.shape) for table in tables]
+    lines = ["   |   ".join(map("  ".join, rows)) for rows in zip(*blocks, strict=True)]
+    return "  " + "\n  ".join(lines)
 
 
 def draw(axes: Any, world: World, V: Array, policy: Array | None = None, digits: int = 2) -> None:
     """A grid's values and arrows, on matplotlib axes."""
-    assert world.cells is not None
-    cells, ends = world.cells, world.ends | np.isin(world.cells.ravel(), ["#", "G"])
+    cells, stands_in = layout(world)
+    values = np.ma.masked_where(cells == "#", V.reshape(cells.shape))
+    image = axes.imshow(values, "Blues", vmin=V.min(), vmax=V.max() + 0.9 * np.ptp(V))  # pale
     axes.set(facecolor="dimgrey", xticks=[], yticks=[])
-    image = axes.imshow(
-        np.ma.masked_where(cells == "#", V.reshape(cells.shape)),
-        cmap="Blues",
-        vmin=V.min(),
-        vmax=V.max() + np.ptp(V) * 0.9,
-    )
     if max(cells.shape) > 16:
         axes.figure.colorbar(image, label="value")
     else:
         size = min(10, 64 / max(cells.shape))
-        for (row, column), label in np.ndenumerate(cells):
-            if label != "#":
-                value = f"{V[row * cells.shape[1] + column]:z.{digits}f}"
-                axes.text(column, row + 0.38, value, ha="center", va="center", size=size)
-                axes.text(
-                    column - 0.45,
-                    row - 0.45,
-                    label.strip(".") and label,
-                    va="top",
-                    size=size,
-                    weight="bold",
-                )
+        for (y, x), value in np.ma.ndenumerate(values):
+            axes.text(x, y + 0.38, f"{value:z.{digits}f}", ha="center", va="center", size=size)
+            if cells[y, x] != ".":
+                axes.text(x - 0.45, y - 0.45, cells[y, x], va="top", size=size, weight="bold")
     if policy is not None:
-        s, a = np.nonzero(policy * ~ends[:, None])
-        (rows, columns), step = (
-            np.divmod(s, cells.shape[1]),
-            np.array([MOVES[m] for m in world.moves])[a],
-        )
+        s, a = np.nonzero(policy * stands_in[:, None])
+        dy, dx = np.array([MOVES[move] for move in world.moves])[a].T
         style = {"angles": "xy", "scale_units": "xy", "scale": 3.5, "units": "xy", "width": 0.03}
-        axes.quiver(columns, rows - 0.08, step[:, 1], step[:, 0], **style)
+        axes.quiver(s % cells.shape[1], s // cells.shape[1] - 0.08, dx, dy, **style)
+
+
+def layout(world: World) -> tuple[Array, Array]:
+    """A grid's labels, and the states in which the agent has a move to make."""
+    if world.cells is None:
+        raise ValueError("this world is not a grid: print V and policy themselves")
+    return world.cells, ~world.ends & ~np.isin(world.cells.ravel(), ["#", "G"])
 
 
 # The demos. Each returns the panels of its figure, and its parameters are its flags.
@@ -618,27 +592,19 @@ def demo_grid(gamma: float = 0.9) -> list[Panel]:
 
 def demo_sweeps(gamma: float = 0.9, theta: float = 1e-4) -> list[Panel]:
     """On the 5x5 grid: two arrays against in place, and each round of policy iteration."""
-    world, panels = gridworld(), []
+    world = gridworld()
+    uniform, best = uniform_policy(world), policy_iteration(world, gamma)[0]
     for method in ("two-arrays", "in-place"):
-        evaluation: list[Array] = []
-        iteration: list[Array] = []
-        evaluate_policy(
-            world, uniform_policy(world), gamma, method=method, theta=theta, log=evaluation.append
-        )
-        value_iteration(
-            world, gamma, theta=theta, in_place=method == "in-place", log=iteration.append
-        )
-        print(
-            f"{method}: evaluation takes {len(evaluation)} sweeps, value iteration {len(iteration)}"
-        )
-        errors = abs(np.array(iteration[:6]) - policy_iteration(world, gamma)[0]).max(axis=1)
-        print("  its largest error after each of the first:", *(f"{x:.3f}" for x in errors))
-    policy_iteration(
-        world,
-        gamma,
-        log=lambda V, pi: panels.append(show(f"round {len(panels) + 1}", world, V, pi, 2)),
-    )
-    return panels
+        Vs: list[Array] = []
+        evaluate_policy(world, uniform, gamma, method=method, theta=theta, log=Vs.append)
+        print(f"{method}: policy evaluation takes {len(Vs)} sweeps")
+        Vs.clear()
+        value_iteration(world, gamma, theta=theta, in_place=method == "in-place", log=Vs.append)
+        errors = ", ".join(f"{abs(V - best).max():.2f}" for V in Vs[:6])
+        print(f"{method}: value iteration takes {len(Vs)} sweeps, with errors {errors}, ...")
+    rounds: list[tuple[Array, Array]] = []
+    policy_iteration(world, gamma, log=lambda V, policy: rounds.append((V, policy)))
+    return [show(f"round {k}", world, V, policy, 2) for k, (V, policy) in enumerate(rounds, 1)]
 
 
 def demo_constant(gamma: float = 0.9, constant: float = 1.0) -> list[Panel]:
@@ -679,7 +645,8 @@ def demo_gym(
 ) -> list[Panel]:
     """Solve FrozenLake-v1, Taxi-v4 or CliffWalking-v1 from its own model."""
     try:
-        game = gym.make(env) if slippery is None else gym.make(env, is_slippery=slippery)
+        with warnings.catch_warnings(action="ignore"):  # the error says it all
+            game = gym.make(env) if slippery is None else gym.make(env, is_slippery=slippery)
     except (gym.error.Error, ImportError, TypeError) as error:
         raise ValueError(f"cannot make {env}: {str(error).split(' was raised')[0]}") from error
     world, limit = from_gym(game), (game.spec and game.spec.max_episode_steps) or 1000
@@ -754,15 +721,9 @@ def main() -> None:
     add("--env", metavar="ID", help="gym: the environment (FrozenLake-v1)")
     add("--slippery", action=argparse.BooleanOptionalAction, help="gym: is_slippery")
     add("--out", type=Path, default=Path("figures"), metavar="DIR", help="(figures)")
-    flags = {
-        name: value
-        for name, value in vars(parser.parse_intermixed_args()).items()
-        if value is not None
-    }
-    names, out = (
-        [flags.pop("demo")] if "demo" in flags else ["grid", "robot", "gym"],
-        flags.pop("out"),
-    )
+    flags = {name: x for name, x in vars(parser.parse_intermixed_args()).items() if x is not None}
+    names = [flags.pop("demo")] if "demo" in flags else ["grid", "robot", "gym"]
+    out = flags.pop("out")
     for name, flag in itertools.product(names, flags):
         if flag not in inspect.signature(demos[name]).parameters:
             shown = "a FILE" if flag == "file" else "--" + flag.replace("_", "-")
@@ -776,6 +737,8 @@ def main() -> None:
         parser.error(str(error))
     except OSError as error:
         parser.error(f"cannot write to {out} ({error.strerror}): choose another --out")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ import math
 import numbers
 import random
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+Table = list[list[float]]
 Schedule = float | tuple[float, float]  # a constant, or (first, last)
 
 
@@ -84,8 +86,7 @@ def expected_sarsa(
         while not run.over:
             a = run.explore(s, Q[s])
             s2, r, terminated = run.step(a)
-            V2 = sum([p * q for p, q in zip(pi(s2, Q[s2]), Q[s2], strict=True) if p])
-            target = r if terminated else r + gamma * V2
+            target = r if terminated else r + gamma * expectation(pi(s2, Q[s2]), Q[s2])
             Q[s][a] += alpha * (target - Q[s][a])
             s = s2
     return run.estimate()
@@ -151,14 +152,9 @@ def mc_prediction(
     N = np.zeros(np.shape(table), int)
     for s, _ in run.episodes():
         pairs, rewards, terminated = run.play_out(s, table)
-        rest = table[run.s]
-        tail = (
-            0
-            if terminated
-            else np.dot(run.chances(run.s, rest), rest)
-            if action_values
-            else rest[0]
-        )
+        rest = table[run.s]  # if time ran out, this estimates what would have followed
+        V = expectation(run.chances(run.s, rest), rest) if action_values else rest[0]
+        tail = 0 if terminated else V
         keys = pairs if action_values else [(s, 0) for s, _ in pairs]
         for (s, a), G in visits(keys, discounted_returns(rewards, gamma, tail), first_visit):
             N[s, a] += 1
@@ -228,6 +224,17 @@ def softmax(q: Sequence[float], tau: float) -> list[float]:
     return [weight / total for weight in weights]
 
 
+def legal_only(chances: list[float], q: list[float]) -> list[float]:
+    kept = [p if x > -math.inf else 0 for p, x in zip(chances, q, strict=True)]
+    if not (total := sum(kept)):
+        raise ValueError("the policy plays only illegal actions in some state: give it a legal one")
+    return [p / total for p in kept]
+
+
+def expectation(chances: list[float], q: list[float]) -> float:
+    return sum([p * x for p, x in zip(chances, q, strict=True) if p])
+
+
 class Run:
     """What the learners share: numbered states and actions, schedules, exploration and the log."""
 
@@ -244,54 +251,46 @@ class Run:
         initial: ArrayLike = 0.0,  # the first table, or a number to fill it with
         mask: bool | None = None,  # obey info["action_mask"]: masked entries become -inf
         seed: int = 0,
-        log: Callable[..., bool | None]
-        | None = None,  # log(episode, score, estimate=f); True stops
+        log: Callable[..., Any] | None = None,  # log(episode, score, estimate=f); True stops
     ) -> None:
-        spaces: Any = env.observation_space
-        self.parts = list(spaces) if isinstance(spaces, gym.spaces.Tuple) else [spaces]
-        for space in (*self.parts, env.action_space):
-            if not isinstance(space, gym.spaces.Discrete):
-                kind = type(space).__name__
-                raise ValueError(
-                    f"a table needs Discrete spaces, not a {kind}: use dqn.py, or bin the values"
-                )
+        states: Any = env.observation_space
         actions: Any = env.action_space
-        self.sizes, self.first_action = [int(part.n) for part in self.parts], int(actions.start)
-        self.shape = math.prod(self.sizes), int(actions.n)
-        self.starts, self.is_tuple = (
-            [int(part.start) for part in self.parts],
-            spaces is not self.parts[0],
-        )
+        self.is_tuple = isinstance(states, gym.spaces.Tuple)
+        parts = list(states) if self.is_tuple else [states]
+        for space in (*parts, actions):
+            if not isinstance(space, gym.spaces.Discrete):
+                advice = "use dqn.py, or round the values into bins"
+                raise ValueError(
+                    f"tables need Discrete spaces, not {type(space).__name__}: {advice}"
+                )
+        self.sizes, self.starts = [int(x.n) for x in parts], [int(x.start) for x in parts]
+        self.shape, self.first_action = (math.prod(self.sizes), int(actions.n)), int(actions.start)
         if sum(x is not None for x in (epsilon, tau, behaviour)) > 1:
             raise ValueError("give only one of epsilon, tau and a fixed policy")
         if not all(isinstance(x, numbers.Integral) for x in (episodes, seed)):
             raise ValueError(f"episodes and seed must be whole numbers, not {episodes} and {seed}")
-        self.alphas, self.epsilons = (
-            ends("alpha", alpha),
-            ends("epsilon", (1, 0.1) if epsilon is None else epsilon),
-        )
         check(0, 1, gamma=gamma)
         check(1, 10**9, episodes=episodes)
         check(0, 10**18, seed=seed, tau=tau)
         check(1, 20_000_000, table_entries=math.prod(self.shape))
+        self.alphas = ends("alpha", alpha)
+        self.epsilons = ends("epsilon", (1, 0.1) if epsilon is None else epsilon)
         self.env, self.count, self.seed, self.log = env, episodes, int(seed), log
         self.tau, self.initial, self.rng = tau, np.asarray(initial, float), random.Random(int(seed))
         self.behaviour = None if behaviour is None else self.other_policy(behaviour)
         self.mask = env.metadata.get("illegal_actions", False) if mask is None else mask
-        # Without a time limit, as on the cliff, a poor policy could walk for ever.
-        self.max_steps = (env.spec and env.spec.max_episode_steps) or getattr(
-            env, "max_steps", 1000
-        )
-        self.tables: list[list[list[float]]] = []
         self.masked: set[int] = set()
+        self.tables: list[Table] = []
+        limit = env.spec.max_episode_steps if env.spec else getattr(env, "max_steps", None)
+        self.max_steps = limit or 1000  # without one, as on the cliff, a policy can walk for ever
 
-    def table(self, per_action: bool = True) -> list[list[float]]:
+    def table(self, per_action: bool = True) -> Table:
         self.result_shape = (*self.sizes, self.shape[1]) if per_action else tuple(self.sizes)
         if self.initial.shape not in ((), self.result_shape) or not (self.initial < math.inf).all():
             raise ValueError(f"initial must be a number, or numbers of shape {self.result_shape}")
-        self.tables.append(
-            np.full(self.result_shape, self.initial).reshape(self.shape[0], -1).tolist()
-        )
+        first = np.full(self.result_shape, self.initial)
+        self.tables.append(first.reshape(self.shape[0], -1).tolist())
+        self.mask = self.mask and per_action
         return self.tables[-1]
 
     def estimate(self) -> Array:
@@ -302,9 +301,8 @@ class Run:
         """Start each episode, and give its first state and its step size."""
         for episode in range(self.count):
             share = episode / max(self.count - 1, 1)
-            self.epsilon = self.epsilons[0] + (self.epsilons[1] - self.epsilons[0]) * min(
-                share / 0.3, 1
-            )
+            first, last = self.epsilons
+            self.epsilon = first + (last - first) * min(share / 0.3, 1)
             self.observe(*self.env.reset(seed=None if episode else self.seed))
             self.t, self.score, self.over = 0, 0.0, False
             yield self.s, self.alphas[0] ** (1 - share) * self.alphas[1] ** share
@@ -327,19 +325,15 @@ class Run:
                 self.s = self.s * size + int(x) - start
         else:
             self.s = int(observation) - self.starts[0]
-        if self.mask and not self.behaviour and self.s not in self.masked:
+        if self.mask and self.s not in self.masked:
             if "action_mask" not in info:
                 raise ValueError("this environment gives no action_mask: leave mask out")
             self.masked.add(self.s)
-            illegal = np.flatnonzero(np.equal(info["action_mask"], 0))
-            for table, a in itertools.product(
-                self.tables, illegal if len(illegal) < self.shape[1] else []
-            ):
-                table[self.s][a] = -math.inf
+            legal = np.asarray(info["action_mask"], bool)
+            for table in self.tables if legal.any() else []:  # an end state may allow nothing
+                table[self.s][:] = np.where(legal, table[self.s], -np.inf).tolist()
 
-    def play_out(
-        self, s: int, Q: list[list[float]]
-    ) -> tuple[list[tuple[int, int]], list[float], bool]:
+    def play_out(self, s: int, Q: Table) -> tuple[list[tuple[int, int]], list[float], bool]:
         pairs, rewards = [], []
         while not self.over:
             pairs.append((s, self.explore(s, Q[s])))
@@ -377,8 +371,8 @@ class Run:
             raise ValueError(
                 f"a policy needs shape {(*self.sizes, self.shape[1])}, with rows that sum to 1"
             )
-        rows: list[list[float]] = pi.reshape(self.shape).tolist()
-        return lambda s, q: rows[s]
+        rows: Table = pi.reshape(self.shape).tolist()
+        return lambda s, q: legal_only(rows[s], q) if -math.inf in q else rows[s]
 
 
 def ends(name: str, schedule: Any) -> tuple[float, float]:
@@ -450,21 +444,18 @@ def watch(
 
 def make(name: str, **settings: Any) -> gym.Env:
     try:
-        return gym.make(name, **{key: x for key, x in settings.items() if x is not None})
+        with warnings.catch_warnings(action="ignore"):  # the error says it all
+            return gym.make(name, **{key: x for key, x in settings.items() if x is not None})
     except (gym.error.Error, ImportError, TypeError) as error:
         raise ValueError(f"cannot make {name}: {str(error).split(' was raised')[0]}") from error
 
 
 def compare(
-    figure: Any, env: gym.Env, method: Sequence[str], episodes: int, **settings: Any
+    figure: Any, env: Any, method: Sequence[str], episodes: int, **settings: Any
 ) -> dict[str, Array]:
     """Train each method. Plot its scores while it explores and, given a model, its greedy score."""
-    world: Any = (
-        mdp.from_gym(env)
-        if mdp and (hasattr(env.unwrapped, "P") or hasattr(env, "world"))
-        else None
-    )
-    limit = (env.spec and env.spec.max_episode_steps) or 200
+    world: Any = mdp.from_gym(env) if mdp and hasattr(env.unwrapped, "P") else None
+    limit = env.spec.max_episode_steps or 200
     panels, tables = figure.subplots(2 if world else 1, sharex=True, squeeze=False)[:, 0], {}
 
     def exact_score(Q: Array) -> float:
@@ -485,7 +476,14 @@ def compare(
         print(f"  {label:<16} last episodes, exploring {blocks[-1].mean():.3f}{greedy}", flush=True)
         if world:
             panels[1].plot(*np.transpose(points), color=colour)
-    panels[0].set(ylabel="mean score while exploring", title=env.spec.id if env.spec else "robot")
+    usual = {"alpha": "0.5 to 0.01", "epsilon": "1 to 0.1", "gamma": "0.99"}
+    given = {*settings, *(["epsilon"] if {"tau", "random"} & {*settings} else [])}
+    words = [
+        f"{name} {x}"
+        for name, x in usual.items()
+        if name not in given and "monte-carlo" not in method
+    ]
+    panels[0].set(ylabel="mean score while exploring", title=", ".join([env.spec.id, *words]))
     if world:
         panels[1].axhline(best, color="grey", linestyle="--", label=f"optimum, {best:.4f}")
         panels[1].set_ylabel(f"greedy policy's exact score\nwithin {limit} steps")
@@ -548,7 +546,8 @@ def demo_robot(figure: Any, episodes: int = 20_000, **settings: Any) -> None:
     if mdp is None:
         raise ValueError("the robot lives in mdp.py: copy it beside this file")
     world = mdp.robot()
-    runs = list(trials(["monte-carlo"], {"gamma": 0.9, "epsilon": 0.3, **settings}))
+    usual = {"gamma": 0.9} if "tau" in settings else {"gamma": 0.9, "epsilon": 0.3}
+    runs = list(trials(["monte-carlo"], usual | settings))
     for row, (label, _, chosen) in zip(
         figure.subplots(len(runs), 2, squeeze=False), runs, strict=True
     ):
@@ -601,18 +600,9 @@ def demo_bias(figure: Any, seed: int = 0) -> None:
     check(0, 10**18, seed=seed)
     trees, axes = range(1, 11), figure.subplots()
     one, two = np.transpose([maximisation_bias(n, seed=seed) for n in trees])
-    axes.plot(
-        trees, one, "o-", color=COLOURS[0], label="one measurement chooses and values (Q-learning)"
-    )
+    axes.plot(trees, one, "o-", color=COLOURS[0], label="one measurement chooses and values (Q)")
     axes.plot(trees, two, "o-", color=COLOURS[1], label="one chooses, another values (Double Q)")
-    axes.plot(
-        2,
-        1 / math.sqrt(math.pi),
-        "x",
-        color="black",
-        markersize=12,
-        label="exact for two: 1/sqrt(pi)",
-    )
+    axes.plot(2, math.pi**-0.5, "kx", markersize=12, label="exact for two: 1/sqrt(pi)")
     axes.axhline(0, color="grey", linestyle="--", label="the true height")
     axes.set(xlabel="trees, all of height 0", ylabel="mean height given to the tallest")
     axes.legend()
@@ -643,17 +633,8 @@ def parse(demos: dict[str, Callable[..., None]]) -> dict[str, Any]:
     parser.error = lambda message: sys.exit(f"error: {message}")  # type: ignore[method-assign]
     add = parser.add_argument
     add("demo", nargs="?", default="control", choices=demos, metavar="DEMO", help="(control)")
-    add(
-        "--method",
-        nargs="+",
-        type=str.lower,
-        choices=METHODS,
-        metavar="NAME",
-        help=", ".join(METHODS),
-    )
-    add(
-        "--alpha", nargs="+", type=schedule, metavar="X", help="step size, or FIRST:LAST (0.5:0.01)"
-    )
+    add("--method", nargs="+", choices=METHODS, metavar="NAME", help=", ".join(METHODS))
+    add("--alpha", nargs="+", type=schedule, metavar="X", help="step size or FIRST:LAST (0.5:0.01)")
     add("--epsilon", nargs="+", type=schedule, metavar="X", help="likewise for exploring (1:0.1)")
     add("--tau", nargs="+", type=float, metavar="X", help="explore by softmax(tau Q) instead")
     add("--random", action="store_const", const=True, help="or learn from purely random play")
@@ -669,19 +650,12 @@ def parse(demos: dict[str, Callable[..., None]]) -> dict[str, Any]:
     add("--out", type=Path, default=Path("figures"), metavar="DIR", help="(figures)")
     flags = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
     takes = ["demo", "out", *inspect.signature(demos[flags["demo"]]).parameters]
-    takes += (
-        ["gamma", *inspect.signature(Run).parameters.keys() - {"env"}]
-        if "settings" in takes
-        else []
-    )
-    takes += ["random"] if "method" in takes else []
-    takes += (
-        ["target_policy"] if "method" in takes and flags.get("method") == ["expected-sarsa"] else []
-    )
+    if "settings" in takes:
+        takes += inspect.signature(Run).parameters.keys() - {"env"}
+    if "method" in takes:
+        takes += ["random"] + ["target_policy"] * (flags.get("method") == ["expected-sarsa"])
     for name in set(flags).difference(takes):
-        parser.error(
-            f"--{name.replace('_', '-')} has no effect on this demo and method: see --help"
-        )
+        parser.error(f"--{name.replace('_', '-')} has no effect on this demo or method: see --help")
     return flags
 
 
@@ -706,6 +680,8 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: cannot write to {out} ({error.strerror}): choose another --out")
+    except KeyboardInterrupt:
+        sys.exit(130)
     print(f"  figure: {out / f'tabular-{name}.png'}")
 
 

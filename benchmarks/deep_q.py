@@ -7,11 +7,11 @@ VARIANTS = {
     "QR-DQN": "--quantiles 8",
     "handbook 5.3": "--tau 10 --target-every 0 --train-every 1 --prefill 0",
 }
-PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --train-every 4 --envs 1 --prefill 100"
+PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4 --envs 1"
 
 
 def cartpole():
-    """The default run, beside Stable-Baselines3 and on a busy machine (5 minutes)."""
+    """The default run, beside Stable-Baselines3 and on a busy machine (10 minutes)."""
     ours, theirs = runs("dqn.py", 10), runs("benchmarks/peer.py", 10)
     print(f"475 comes {time_to(475, theirs) / time_to(475, ours):.1f}x sooner")
     with busy_core():
@@ -32,20 +32,18 @@ def classic():
 
 
 def pong():
-    """Pong, beside 40,000 steps of Stable-Baselines3, and on its network (20 minutes)."""
-    ours, theirs = (
-        runs("dqn.py --env Pong", 3),
-        runs("benchmarks/peer.py --env Pong --steps 40000", 1),
-    )
+    """Pong, beside 40,000 steps of Stable-Baselines3, and on its network (25 minutes)."""
+    ours = runs("dqn.py --env Pong", 3, first=2000)
+    theirs = runs("benchmarks/peer.py --env Pong --steps 40000", 1)
     for result in ours:
         steps = result.seconds / theirs[0].seconds * 40_000
         print(f"{result.score} in the time that Stable-Baselines3 takes for {steps:,.0f} steps")
-    runs(f"dqn.py --env Pong {PAPER} --steps 4000 --episodes 1", 1)
+    runs(f"dqn.py --env Pong {PAPER} --prefill 100 --steps 2500 --episodes 1", 1)
 
 
 def sticky():
-    """Pong with sticky actions (10 minutes a seed)."""
-    runs("dqn.py --env ALE/Pong-v5", 2)
+    """Pong with sticky actions (10 minutes)."""
+    runs("dqn.py --env ALE/Pong-v5", 1)
 
 
 if __name__ == "__main__":

@@ -72,9 +72,9 @@ def report(name: str, results: Sequence[Result]) -> None:
         print(f"    {field:8}", *(format(getattr(r, field), form) for r in results), flush=True)
 
 
-def runs(command: str, seeds: int) -> list[Result]:
-    """Run a command on seeds from 1000 up. Settings are tuned on lower ones only."""
-    results = [launch(*command.split(), "--seed", 1000 + i) for i in range(seeds)]
+def runs(command: str, seeds: int, first: int = 1000) -> list[Result]:
+    """Run a command on seeds from `first` up. Its settings must be tuned on lower ones only."""
+    results = [launch(*command.split(), "--seed", first + i) for i in range(seeds)]
     report(command, results)
     return results
 

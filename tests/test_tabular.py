@@ -199,9 +199,14 @@ def test_on_the_cliff_q_learning_takes_the_edge_and_sarsa_does_not():
 
 
 @pytest.mark.parametrize("method", TD)
-def test_illegal_actions_are_not_worth_0(method):
+@pytest.mark.parametrize("options", [{}, {"tau": 1}, {"behaviour": [[0.5, 0.5]]}])
+def test_illegal_actions_are_not_worth_0(method, options):
     env = mdp.Simulator(mdp.from_arrays([[[0], [1]]], [[0, -1]]))
-    assert method(env, episodes=30, gamma=0.9)[0] == pytest.approx([-np.inf, -10], abs=1e-3)
+    Q = method(env, episodes=30, gamma=0.9, **options)
+    assert Q[0] == pytest.approx([-np.inf, -10], abs=1e-3)
+    assert tabular.td_prediction(env, [1], episodes=30, gamma=0.9, alpha=0.5) == pytest.approx(
+        [-10]
+    )
 
 
 def test_taxis_mask_and_blackjacks_tuples():
