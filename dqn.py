@@ -147,7 +147,7 @@ def build(
     *,
     hidden: Sequence[int] = (64, 64),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
-    quantiles: int = 0,  # QR-DQN with this many per action; 0: plain DQN
+    quantiles: int = 0,  # QR-DQN with this many per action, such as 32; 0: plain DQN
     seed: int = 0,
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
@@ -178,6 +178,7 @@ def quantile_loss(
     """QR-DQN (slides, "Other subjects"): learn each action's return as quantiles Z, not a mean Q.
 
     Weighing errors above by p and errors below by 1 - p makes the p-quantile the best guess.
+    With few quantiles, a rare ending lies below the lowest one and goes unseen: use 32 or more.
     """
     s, a, r, s2, discount = batch
     rows, shape = np.arange(len(a)), (len(a), -1, quantiles)

@@ -4,7 +4,7 @@ from measure import busy_core, choose, median, runs, time_to
 
 VARIANTS = {
     "Double DQN": "--double",
-    "QR-DQN": "--quantiles 8",
+    "QR-DQN": "--quantiles 32",
     "handbook 5.3": "--tau 10 --target-every 0 --train-every 1 --prefill 0",
 }
 PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4 --envs 1"
@@ -22,7 +22,7 @@ def cartpole():
 def variants():
     """The other algorithms on CartPole (2 minutes)."""
     for flags in VARIANTS.values():
-        runs(f"dqn.py {flags}", 5)
+        runs(f"dqn.py {flags}", 5, first=2000)
 
 
 def classic():

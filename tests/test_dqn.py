@@ -227,7 +227,7 @@ def test_the_weights_that_stop_a_run_are_those_that_earned_it():
     [
         {},
         {"double": True},
-        {"quantiles": 8},
+        {"quantiles": 32},
         {"n_step": 5, "huber": True, "envs": 4},
         {"tau": 10, "target_every": 0},
     ],
