@@ -304,8 +304,9 @@ IMAGE = dict(size=64, frames=4, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], ste
              lr=5e-4, n_step=5, huber=True, envs=8, batch=64, train_every=16, target_every=1000,
              memory=100_000, prefill=2_000, explore_steps=50_000)
 ATARI = dict(IMAGE, clip_rewards=True, life_ends_episode=True)
+# Pong has a few rare starts, which an agent may still lose: it takes many games to meet them all.
 PONG = dict(IMAGE, size=48, steps=300_000, lr=1.5e-3, n_step=12, train_every=12, memory=30_000,
-            explore_steps=10_000, epsilon=0.02, stop_at=18.5, stop_games=16)
+            explore_steps=10_000, epsilon=0.02, stop_at=19, stop_games=40)
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(lr=LR, gamma=0.995, stop_at=500),
     "CartPole-v0": dict(lr=LR, gamma=0.995, stop_at=200),
@@ -313,7 +314,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "MountainCar": dict(VECTOR, n_step=5, prefill=15_000, hold=25, explore_steps=20_000,
                         stop_at=-106, stop_games=30),
     "Pong": PONG,
-    "sticky Pong": dict(PONG, steps=550_000, lr=1e-3, memory=100_000, stop_at=15),
+    "sticky Pong": dict(PONG, steps=550_000, lr=1e-3, memory=100_000, stop_at=15,
+                        stop_games=16),
     "Breakout": dict(ATARI, size=48),
     "Atari": ATARI,
     "image": IMAGE,

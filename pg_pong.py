@@ -176,13 +176,10 @@ def action_values(net: nn.Network, observations: list[Array], n_actions: int) ->
 
 
 def unit_pictures(net: Any) -> dict[str, Array]:
-    """The input weights of the twelve hidden units that sway the output most."""
-    W1, W2 = net.layers[0].W, net.layers[2].W[:, 0]
-    strongest = np.argsort(-abs(W2) * W1.std(axis=0))[:12]
-    return {
-        f"unit {i} votes {'up' if W2[i] > 0 else 'down'}": W1[:, i].reshape(80, 80)
-        for i in strongest
-    }
+    """The input weights of the six hidden units that vote up most strongly, and down."""
+    W1, W2 = net.layers[0].W.T.reshape(-1, 80, 80), net.layers[2].W[:, 0]
+    order = np.argsort(-W2 * W1[:, :, 12:68].std(axis=(1, 2)))  # between the paddles
+    return {f"unit {i}: {'up' if W2[i] > 0 else 'down'}": W1[i] for i in (*order[:6], *order[-6:])}
 
 
 def unused(settings: dict[str, Any]) -> dict[str, str]:

@@ -490,6 +490,7 @@ def compare(
     for axes in panels:
         if axes.get_ylim()[0] < -150:  # early disasters would flatten everything else
             axes.set_yscale("symlog", linthresh=20)
+            axes.set_ylim(top=max(best, 0) + 5 if world else None)
     panels[-1].set_xlabel("episode")
     figure.legend(loc="outside lower center", ncols=2, fontsize="small")
     return tables

@@ -33,7 +33,7 @@ def classic():
 
 def pong():
     """Pong, beside 40,000 steps of Stable-Baselines3, and on its network (25 minutes)."""
-    ours = runs("dqn.py --env Pong", 3, first=2000)
+    ours = runs("dqn.py --env Pong", 3, first=3000)
     theirs = runs("benchmarks/peer.py --env Pong --steps 40000", 1)
     for result in ours:
         steps = result.seconds / theirs[0].seconds * 40_000
