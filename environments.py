@@ -84,7 +84,10 @@ def original(name: str, render_mode: str | None = None, **options: Any) -> gym.E
         with warnings.catch_warnings(action="ignore"):  # CartPole-v0, the slides' own, is "old"
             return gym.make(env_id, **settings, **options)
     except (gym.error.Error, ImportError, TypeError) as error:
-        raise ValueError(f"cannot make {env_id}: {str(error).split(' was raised')[0]}") from error
+        cause = str(error).split(" was raised")[0]
+        if render_mode and isinstance(error, TypeError) and not options:
+            cause += "; to be drawn, it needs a render_mode argument that takes 'rgb_array'"
+        raise ValueError(f"cannot make {env_id}: {cause}") from error
 
 
 def look_up(name: str) -> tuple[str, dict[str, Any]]:
