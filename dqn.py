@@ -110,11 +110,11 @@ def train(
     nn.check_whole(0, quantiles=quantiles, seed=seed, start=start)
     nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
     nn.check_real(0, 1e9, tau=tau)
-    rng, games = np.random.default_rng([seed, start]), [make_env() for _ in range(envs)]
-    n_actions, replay = nn.count_actions(games[0]), Replay(memory, games[0])
-    rules = gamma, n_step, clip_rewards, life_ends_episode
-    players = [Player(env, replay, *rules, seed=int(rng.integers(2**31))) for env in games]
-    if net.predict([players[0].observation]).shape != (1, n_actions * max(quantiles, 1)):
+    rng, rules = np.random.default_rng([seed, start]), (clip_rewards, life_ends_episode)
+    games = [nn.Game(make_env(), int(rng.integers(2**31)), *rules) for _ in range(envs)]
+    n_actions, replay = nn.count_actions(games[0].env), Replay(memory, games[0].env)
+    players = [Player(game, replay, gamma, n_step) for game in games]
+    if net.predict([games[0].observation]).shape != (1, n_actions * max(quantiles, 1)):
         raise ValueError(f"net must output {n_actions * max(quantiles, 1)} values: use dqn.build")
     target_net = net.copy() if target_every else net
     loss = partial(quantile_loss, quantiles=quantiles) if quantiles else td_loss
@@ -125,7 +125,7 @@ def train(
         step, played = run.step, run.step - start - 1
         # Act. One forward pass chooses for all the games, which then take a step each.
         if played % (envs * hold if step <= prefill else envs) == 0:
-            Q = action_values(net, [player.observation for player in players], n_actions)
+            Q = action_values(net, [game.observation for game in games], n_actions)
             chance = max(epsilon, 1 - (1 - epsilon) * step / max(explore_steps, 1))
             actions = Q.argmax(axis=1).tolist() if run.streak else explore(Q, chance, tau, rng)
         score = players[played % envs].play(actions[played % envs])  # stores (s, a, r, s2)
@@ -137,8 +137,8 @@ def train(
             target_net.params[:] = net.params
         if score is not None:
             run.game_over(score)
-    for env in games:
-        env.close()
+    for game in games:
+        game.env.close()
     return run.scores
 
 
@@ -253,45 +253,24 @@ def machine_megabytes() -> float:
 
 
 class Player:
-    """One environment, played game after game, whose transitions go into the replay memory."""
+    """Plays a game, and puts its transitions into the replay memory."""
 
-    def __init__(
-        self,
-        env: Any,
-        replay: Replay,
-        gamma: float,
-        n_step: int = 1,
-        clip_rewards: bool = False,
-        life_ends_episode: bool = False,
-        seed: int = 0,
-    ) -> None:
-        self.env, self.replay, self.gamma, self.n_step = env, replay, gamma, n_step
-        self.clip_rewards, self.life_ends_episode = clip_rewards, life_ends_episode
-        self.first_action = int(env.action_space.start)
+    def __init__(self, game: nn.Game, replay: Replay, gamma: float, n_step: int = 1) -> None:
+        self.game, self.replay, self.gamma, self.n_step = game, replay, gamma, n_step
+        self.s, self.first_action = replay.pack(game.observation), int(game.env.action_space.start)
         self.pending: deque[tuple[list[bytes], int, float]] = deque()  # the last n (s, a, r)
-        self.new_game(seed)
-
-    def new_game(self, seed: int | None = None) -> None:
-        self.observation, info = self.env.reset(seed=seed)
-        self.s = self.replay.pack(self.observation)
-        self.lives, self.score = info.get("lives", 0), 0.0
 
     def play(self, a: int) -> float | None:
         """Take one step. If that ends the game, return its raw score."""
-        self.observation, r, terminated, truncated, info = self.env.step(self.first_action + a)
-        s2, lives = self.replay.pack(self.observation, self.s), info.get("lives", 0)
-        self.pending.append((self.s, a, min(max(r, -1), 1) if self.clip_rewards else r))
-        ended = terminated or (self.life_ends_episode and lives < self.lives)
-        while len(self.pending) >= (1 if ended or truncated else self.n_step):
+        observation, r, ended, cut, score = self.game.step(self.first_action + a)
+        s2 = self.replay.pack(observation, self.s)
+        self.pending.append((self.s, a, r))
+        while len(self.pending) >= (1 if ended or cut else self.n_step):
             G = sum(self.gamma**k * reward for k, (_, _, reward) in enumerate(self.pending))
             discount = 0 if ended else self.gamma ** len(self.pending)  # a time limit is no ending
             s, action, _ = self.pending.popleft()
             self.replay.add(s, action, G, s2, discount)
-        self.s, self.lives, self.score = s2, lives, self.score + float(r)
-        if not (terminated or truncated):
-            return None
-        score = self.score
-        self.new_game()
+        self.s = s2 if score is None else self.replay.pack(self.game.observation)
         return score
 
 

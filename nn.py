@@ -25,6 +25,7 @@ import functools
 import itertools
 import math
 import numbers
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -481,8 +482,9 @@ class RMSProp(SGD):
             work = g * g
             work += self.eps**2  # added here, it also keeps the sum clear of slow denormal numbers
             sum_of_squares *= self.decay
-            sum_of_squares += work
-            np.divide(g, np.sqrt(sum_of_squares, out=work), out=work)
+            work += sum_of_squares  # our own copy has g**2 in it, whatever other workers overwrite
+            sum_of_squares[:] = work
+            np.divide(g, np.sqrt(work, out=work), out=work)
             work *= rate
             self.params[piece] -= work
 
@@ -580,6 +582,34 @@ def count_actions(env: Any) -> int:
     return int(env.action_space.n)
 
 
+class Game:
+    """An environment that is played game after game, under the conventions for training."""
+
+    def __init__(
+        self, env: Any, seed: int, clip_rewards: bool = False, life_ends_episode: bool = False
+    ) -> None:
+        self.env, self.clip_rewards, self.life_ends_episode = env, clip_rewards, life_ends_episode
+        self.restart(seed)
+
+    def restart(self, seed: int | None = None) -> None:
+        self.observation, info = self.env.reset(seed=seed)
+        self.lives, self.score = info.get("lives", 0), 0.0
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, float | None]:
+        """Return s2, r, whether s2 is an ending, whether a time limit cut it off instead, and the
+        raw score if the game is over. `observation` is then the start of the next one.
+        """
+        s2, r, terminated, truncated, info = self.env.step(action)
+        r, lives, score = float(r), info.get("lives", 0), None
+        ended = bool(terminated or (self.life_ends_episode and lives < self.lives))
+        self.observation, self.lives, self.score = s2, lives, self.score + r
+        if terminated or truncated:
+            s2, score = np.array(s2), self.score  # a copy, which the reset cannot overwrite
+            self.restart()
+        r = min(max(r, -1.0), 1.0) if self.clip_rewards else r
+        return s2, r, ended, bool(truncated) and not ended, score
+
+
 class Progress:
     """A training run's bookkeeping: the step, the scores, the learning rate, the log, the stop.
 
@@ -658,6 +688,11 @@ def check_whole(low: int, high: float = math.inf, **settings: int) -> None:
 # Speed
 
 ones, zeros = functools.lru_cache(32)(np.ones), functools.lru_cache(32)(np.zeros)
+
+
+def cores() -> int:
+    """How many processor cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

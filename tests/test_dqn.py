@@ -85,10 +85,10 @@ def test_ties_are_broken_at_random(rng):
     assert np.bincount(actions) / 8000 == pytest.approx(0.25, abs=0.02)
 
 
-def remembered(env, steps, capacity=100, **rules):
+def remembered(env, steps, capacity=100, gamma=0.5, n_step=1, **rules):
     """The distinct (s, r, s2, discount) in a replay memory after some steps, and the scores."""
     replay = dqn.Replay(capacity, env)
-    player = dqn.Player(env, replay, **{"gamma": 0.5, **rules})
+    player = dqn.Player(nn.Game(env, 0, **rules), replay, gamma, n_step)
     scores = [score for _ in range(steps) if (score := player.play(0)) is not None]
     s, _, r, s2, discount = replay.sample(2000, np.random.default_rng(0))
     return set(zip(map(tuple, s), r, map(tuple, s2), discount, strict=True)), scores
@@ -146,7 +146,7 @@ def test_training_conventions_do_not_touch_the_score():
 def test_frames_are_stored_once_as_bytes(rng):
     env = environments.make("Pong", size=84)
     replay = dqn.Replay(200, env)
-    player = dqn.Player(env, replay, gamma=0.99, n_step=3)
+    player = dqn.Player(nn.Game(env, 0), replay, gamma=0.99, n_step=3)
     tracemalloc.start()
     for _ in range(450):
         player.play(0)
