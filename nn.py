@@ -144,9 +144,15 @@ class Conv2d(Linear):
     def backward(self, cache: Any, dy: Array) -> Array:
         k, stride, (batch, rows, columns, outputs) = len(self.W), self.stride, dy.shape
         dx = np.zeros(cache[1], dy.dtype)
-        for i, j in itertools.product(range(k), repeat=2):  # pixel (i, j) of every patch at once
-            share = (dy.reshape(-1, outputs) @ self.W[i, j].T).reshape(batch, rows, columns, -1)
-            dx[:, i : i + stride * rows : stride, j : j + stride * columns : stride] += share
+        image, row, pixel, item = dx.strides
+        # Each patch hands its share back to its pixels. Patches overlap, but runs of up to `stride`
+        # pixels do not, so one addition serves the same run of every patch.
+        for i, j in itertools.product(range(k), range(0, k, stride)):
+            W = self.W[i, j : j + stride].reshape(-1, outputs)
+            share = (dy.reshape(-1, outputs) @ W.T).reshape(batch, rows, columns, -1)
+            strides = image, stride * row, stride * pixel, item
+            runs = np.lib.stride_tricks.as_strided(dx[:, i:, j:], share.shape, strides)
+            runs += share
         return dx
 
     def weight_gradients(self, cache: Any, dy: Array) -> None:
