@@ -61,7 +61,7 @@ def worker(
     """Algorithm S3, for one actor-learner. `net` is its own copy of the network, θ'."""
     space = games[0].env.action_space
     Policy = policy_for(space)
-    while shared.T < shared.run.steps:  # until T > T_max
+    while shared.run.steps > shared.T:  # until T reaches T_max
         updates_before = shared.updates
         net.params[:] = shared.params  # synchronise: θ' = θ
         rollout, scores = [], []
@@ -77,15 +77,15 @@ def worker(
             scores += [x for x in score if x is not None]
             if over.all():
                 break
-        s, a, r, over = map(np.concatenate, zip(*rollout, strict=True))
-        y = net(s)
+        s, a, r, over = map(np.array, zip(*rollout, strict=True))  # each [step, game, ...]
+        y = net(s.reshape(r.size, *s.shape[2:]))
         V_last = net.predict([game.observation for game in games])[:, -1]
-        R = returns(*(x.reshape(-1, len(games)) for x in (r, over, y[:, -1])), V_last, gamma, gae)
-        stats, dy = losses(Policy, y, a, R.ravel(), entropy)
+        R = returns(r, over, y[:, -1].reshape(r.shape), V_last, gamma, gae)
+        stats, dy = losses(Policy, y, np.concatenate(a), R.ravel(), entropy)
         net.backward(dy)  # dθ and dθ_v, summed over the steps
         stats["staleness"] = shared.updates - updates_before  # by the others, since θ' = θ
-        shared.update(rank, net.grads, steps=len(r))  # no lock, and no waiting
-        yield len(r), scores, stats
+        shared.update(rank, net.grads, steps=r.size)  # no lock, and no waiting
+        yield r.size, scores, stats
 
 
 def returns(r: Array, over: Array, V: Array, R: Array, gamma: float, gae: float = 1.0) -> Array:
@@ -343,8 +343,10 @@ def to_shared_memory(data: bytes) -> Any:
 
 def from_processes(job: Callable[[int, Shared], Reports], shared: Shared, workers: int) -> Reports:
     """Run the job in each of several processes, and yield their reports as they come."""
-    parcel = pickle.dumps(gym.vector.utils.CloudpickleWrapper((job, shared)))  # lambdas and all
-    memory, processes = [to_shared_memory(parcel), *shared.memory], {}
+    cargo: Any = job, shared
+    parcel = pickle.dumps(gym.vector.utils.CloudpickleWrapper(cargo))  # lambdas and all
+    memory = [to_shared_memory(parcel), *shared.memory]
+    processes: dict[Any, Any] = {}  # by the pipe that each reports through
     try:
         with for_new_processes():
             for rank in range(workers):
@@ -354,8 +356,8 @@ def from_processes(job: Callable[[int, Shared], Reports], shared: Shared, worker
                     process.start()
                 processes[inbox] = process
         while running := [inbox for inbox in processes if not inbox.closed]:
-            for inbox in multiprocessing.connection.wait(running):
-                yield from receive(inbox, processes[inbox])
+            for ready in multiprocessing.connection.wait(running):
+                yield from receive(ready, processes[ready])
     finally:
         for inbox in processes:
             inbox.close()  # which tells its worker to stop
@@ -425,7 +427,9 @@ def for_new_processes() -> Iterator[None]:
             undo.callback(restore, name, before)
             os.environ[name] = "1"
         if threading.current_thread() is threading.main_thread():
-            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+            undo.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
         yield
 
 

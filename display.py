@@ -19,6 +19,7 @@ from PIL import Image, ImageDraw, ImageFont  # Pillow comes with matplotlib
 Array = NDArray[Any]
 
 BLUE, ORANGE, PAPER, INK = "#0072b2", "#e69f00", "#ffffff", "#222222"  # colour-blind safe
+COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", "#d55e00", "#56b4e9"
 HEIGHT, PANEL_WIDTH, MARGIN = 420, 280, 12  # pixels
 GIF_FRAMES = 1000  # Pillow holds a whole GIF in memory
 
@@ -35,9 +36,7 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
         :, 0
     ]
     steps, scores = games[:, 0], games[:, 2]
-    window = int(np.clip(len(scores) // 20, 5, 1000))
-    total, count = np.cumsum([0, *scores]), np.arange(1, len(scores) + 1)
-    mean = (total[count] - total[np.maximum(count - window, 0)]) / np.minimum(count, window)
+    mean, window = recent_mean(scores)
     top.plot(steps, scores, ".", color=BLUE, alpha=0.35, markersize=4, label="one training game")
     top.plot(steps, mean, color=ORANGE, linewidth=2, label=f"mean of the last {window}")
     top.set(title=title, ylabel="score")
@@ -47,6 +46,33 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
         axes.set_ylabel(name.replace("_", " "))
     figure.axes[-1].set_xlabel("steps")
     figure.axes[-1].xaxis.set_major_formatter("{x:,.0f}")
+    figure.savefig(file, format="png")
+
+
+def recent_mean(scores: Array) -> tuple[Array, int]:
+    """The mean of the last few scores at each game, and how many that is."""
+    window = int(np.clip(len(scores) // 20, 5, 1000))
+    total, count = np.cumsum([0, *scores]), np.arange(1, len(scores) + 1)
+    return (total[count] - total[np.maximum(count - window, 0)]) / np.minimum(count, window), window
+
+
+def plot_sweep(file: IO[bytes], title: str, curves: Mapping[str, list[Array]]) -> None:
+    """For each setting, from its runs' games: their mean, in a band from the worst to the best."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for i, (label, runs) in enumerate(curves.items()):
+        if runs := [games for games in runs if len(games)]:
+            x = np.linspace(min(g[0, 0] for g in runs), max(g[-1, 0] for g in runs), 300)
+            # A run that stopped early holds its last value, so the mean is always over all seeds.
+            y = np.array([np.interp(x, games[:, 0], recent_mean(games[:, 2])[0]) for games in runs])
+            colour, dashes = COLOURS[i % 6], ["-", "--", ":"][i // 6 % 3]
+            axes.plot(x, y.mean(axis=0), dashes, color=colour, label=f"{label} (n = {len(runs)})")
+            axes.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.2, linewidth=0)
+            axes.legend(title="mean, and worst to best seed")
+    axes.set(title=title, xlabel="steps", ylabel="score of recent training games")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     figure.savefig(file, format="png")
 
 

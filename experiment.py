@@ -1,4 +1,4 @@
-"""What surrounds a deep run: flags, progress, run folder, checkpoint, evaluation and playback.
+"""What surrounds a deep run: flags, progress, run folder, checkpoint, evaluation, playback, sweeps.
 
 No learning happens here. An algorithm's file ends with `experiment.main(build, train, act,
 PRESETS)`, and each keyword of `build` and `train` becomes a flag, with the comment beside it as
@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import csv
 import dataclasses
 import difflib
 import functools
@@ -31,6 +32,7 @@ import platform
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import textwrap
 import time
@@ -53,6 +55,8 @@ Settings = dict[str, Any]
 FORMAT = 1  # of checkpoint.npz; docs/runs.md describes it
 OPTIMIZERS = {"rmsprop": nn.RMSProp, "sgd": nn.SGD}
 SAVE_EVERY = 15.0  # seconds
+PRETRAINED = Path(__file__).with_name("pretrained")
+MAX_RUNS = 1000  # in one sweep
 
 
 def main(
@@ -76,8 +80,14 @@ def main(
     sys.path.append(os.getcwd())  # for --env module:Id
     run = None
     try:
-        command, flags = parse(build, train)
+        command, flags = parse(build, train, sys.argv[1:])
+        if command.resume and (command.resume / "sweep.json").exists():
+            return resume_sweep(command.resume)
+        if command.sweep or command.seeds:
+            return start_sweep(command, flags, env, build, train, presets)
         source = command.resume or command.evaluate or command.play
+        if source is True:  # the flag came with no path
+            source = pretrained(script_name(build), flags.get("env", env))
         saved = Checkpoint.load(source, script_name(build)) if source else None
         settings = choose_settings(env, build, train, presets, saved, flags)
         game, net = make_agent(settings, build, saved, "rgb_array" if command.play else None)
@@ -97,7 +107,8 @@ def main(
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if isinstance(error, ValueError) and run and run.begun:
             raise  # the settings were accepted, so this is a bug, and its traceback is of use
-        sys.exit(f"error: {' '.join(str(error).split())}")
+        notes = getattr(error, "__notes__", [])
+        sys.exit("; ".join([f"error: {' '.join(str(error).split())}", *notes]))
     except KeyboardInterrupt:
         if run and run.begun:
             print(run.how_to_go_on())
@@ -109,7 +120,9 @@ def main(
 # Flags and settings
 
 
-def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Settings]:
+def parse(
+    build: Function, train: Function, words: list[str]
+) -> tuple[argparse.Namespace, Settings]:
     """Read the command line: what to do, and the settings that were given as flags."""
     parser = argparse.ArgumentParser(
         usage=argparse.SUPPRESS,
@@ -123,10 +136,12 @@ def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Setting
     add("--out", type=Path, metavar="DIR", help="the run folder (a new one under runs/)")
     mode("--resume", type=Path, metavar="DIR", help="go on from a run, up to --steps in all")
     path: Settings = {"type": Path, "metavar": "PATH", "nargs": "?", "const": True}
-    mode("--evaluate", **path, help="score a run folder or checkpoint")
+    mode("--evaluate", **path, help="score a run, or with no PATH the shipped agent")
     mode("--play", **path, help="the same in a window, beside what the network sees")
     add("--gif", type=Path, metavar="FILE", help="with --play: into a file")
     add("--episodes", type=whole, metavar="N", help="games in the closing score (20; Atari 10)")
+    add("--sweep", action="append", metavar="NAME=A,B", help="a run for each value, and one plot")
+    add("--seeds", type=whole, metavar="N", help="a run for each of N seeds, from --seed up")
     command = argparse.Namespace(**vars(parser.parse_args([])))
     group = parser.add_argument_group("settings (a task's preset may replace these defaults)")
     known = set()
@@ -141,7 +156,7 @@ def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Setting
                     flag(name), **reader(kinds[name]), default=argparse.SUPPRESS, help=hint
                 )
                 known.add(name)
-    given, unknown = parser.parse_known_args()
+    given, unknown = parser.parse_known_args(words)
     if unknown:
         near = difflib.get_close_matches(unknown[0], map(flag, [*known, *vars(command)]), n=1)
         advice = f"did you mean {near[0]}?" if near else "see --help, and name a task with --env"
@@ -154,10 +169,11 @@ def parse(build: Function, train: Function) -> tuple[argparse.Namespace, Setting
 def check_command(command: argparse.Namespace, flags: Settings) -> None:
     nn.check_real(1e-6, minutes=command.minutes)
     nn.check_real(1, 1_000_000, episodes=command.episodes)
+    nn.check_real(1, MAX_RUNS, seeds=command.seeds)
     if command.gif and not command.play:
-        refuse("--gif goes with --play: add --play and a run folder")
-    if (command.evaluate or command.play) is True:
-        refuse("name the run folder or checkpoint to use, as in --play runs/NAME")
+        refuse("--gif goes with --play: add --play")
+    if (command.sweep or command.seeds) and (command.resume or command.evaluate or command.play):
+        refuse("--sweep and --seeds start new runs: leave out --resume, --evaluate and --play")
     if command.evaluate or command.play:
         training = [name for name in flags if name not in ("env", "seed")]
         for name in training + [name for name in ("out", "minutes") if getattr(command, name)]:
@@ -221,8 +237,8 @@ def whole(text: str) -> int:
 
 
 def layers(parts: int, text: str) -> list[Any]:
-    """`64,64` is two layers of one number each; `16:4:2,32:3:2` is two of three."""
-    items = [] if text.lower() == "none" else re.findall(r"[^\s,\[\]()]+", text)
+    """`64,64` or `64+64` is two layers of one number each; `16:4:2,32:3:2` is two of three."""
+    items = [] if text.lower() == "none" else re.findall(r"[^\s,+\[\]()]+", text)
     if not parts:
         return [whole(item) for item in items]
     if any(item.count(":") != parts - 1 for item in items):
@@ -255,8 +271,7 @@ def choose_settings(
 ) -> Settings:
     before = saved.settings if saved else {}
     name = {"env": default_env, **before, **flags}["env"]
-    with contextlib.closing(environments.original(name)) as env:
-        labels = environments.labels(env)
+    labels = task_labels(name)
     defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
     preset = next((presets[label] for label in labels if label in presets), {})
     preset = presets.get((defaults | before | flags).get("method", ""), {}) | preset
@@ -312,6 +327,24 @@ def load_agent(path: str | Path, build: Function) -> tuple[gym.Env, nn.Network]:
     """The environment and the trained network of a run folder or checkpoint."""
     saved = Checkpoint.load(Path(path), script_name(build))
     return make_agent(saved.settings, build, saved)
+
+
+def pretrained(script: str, name: str) -> Path:
+    """The shipped weights of a script for a task, under whichever protocol."""
+    stem = Path(script).stem
+    shipped = {
+        path.stem.removeprefix(f"{stem}-"): path for path in PRETRAINED.glob(f"{stem}-*.npz")
+    }
+    for label in task_labels(name):
+        if label in shipped:
+            return shipped[label]
+    others = f"choose --env {' or '.join(sorted(shipped))}" if shipped else "copy pretrained/ here"
+    refuse(f"{script} has no shipped agent for {name}: give a run folder, or {others}")
+
+
+def task_labels(name: str) -> list[str]:
+    with contextlib.closing(environments.original(name)) as env:
+        return environments.labels(env)
 
 
 def describe(env: gym.Env, net: nn.Network) -> None:
@@ -442,20 +475,32 @@ class Checkpoint:
             target[...] = array
 
 
-def claim_folder(out: Path | None, stem: str) -> Path:
+def read_summary(folder: Path) -> Settings:
+    """A run's summary.json, or nothing if it has none."""
+    try:
+        return dict(json.loads((folder / "summary.json").read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
+def claim_folder(out: Path | None, stem: str, first_file: str) -> Path:
     """Make a run folder that no other run has: `out`, or else the next free runs/stem-N."""
-    numbered = (Path("runs", f"{stem}-{n}") for n in itertools.count(1))
+    numbered = (Path("runs", f"{file_name(stem)}-{n}") for n in itertools.count(1))
     for folder in [out] if out else numbered:
         try:
             folder.mkdir(parents=True, exist_ok=bool(out))
             if not any(folder.iterdir()):
-                (folder / "scores.csv").touch(exist_ok=False)
+                (folder / first_file).touch(exist_ok=False)
                 return folder
         except FileExistsError:
             continue
         except OSError as error:
             refuse(f"cannot make {folder} ({error.strerror}): choose another folder with --out")
     refuse(f"{out} is taken: choose another --out, or go on from a run there with --resume")
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "-", text)
 
 
 # Training
@@ -481,6 +526,7 @@ class Run:
         self.stats: dict[str, list[Sequence[float]]] = {}  # rows of (step, value)
         self.out, self.folder, self.minutes = command.out, Path(), command.minutes or math.inf
         self.in_place = saved.path.parent if saved and not command.out else None
+        self.facts: Mapping[str, float] = {}  # what `train` says of itself at the start
         self.begun = self.interrupted = False
         if saved:
             self.resume(saved)
@@ -488,18 +534,22 @@ class Run:
     def resume(self, saved: Checkpoint) -> None:
         if saved.settings["env"] != self.settings["env"]:
             refuse(f"{saved.path} is a run on {saved.settings['env']}: leave --env out")
-        if saved.step >= self.settings["steps"]:
+        unscored = self.in_place and not read_summary(self.in_place).get("eval_scores")
+        only_to_score = unscored and saved.settings == self.settings
+        if saved.step >= self.settings["steps"] and not only_to_score:
             refuse(f"{saved.path} is at step {saved.step:,} already: give a larger --steps")
         if self.in_place and saved.path.name != "checkpoint.npz":
             refuse(f"{saved.path} is not in a run folder of its own: add --out DIR")
-        saved.restore("optimizer", self.optimizer.state)
+        if "optimizer/0" in saved.arrays:  # shipped agents are weights only
+            saved.restore("optimizer", self.optimizer.state)
         self.games = saved.arrays["games"].tolist()
         stats = {name: rows for name, rows in saved.arrays.items() if name.startswith("stats/")}
         self.stats = {name.removeprefix("stats/"): rows.tolist() for name, rows in stats.items()}
 
     def train(self, train: Function) -> None:
         def interrupt(number: int, frame: object) -> None:
-            if self.interrupted or not self.begun:  # a second Ctrl-C does not wait for `log`
+            again = self.interrupted and number == signal.SIGINT  # so do not wait for `log`
+            if again or not self.begun:
                 raise KeyboardInterrupt
             self.interrupted = True
 
@@ -511,9 +561,10 @@ class Run:
         except FloatingPointError as error:
             kept = f"{self.folder} keeps the last good checkpoint, from step {self.saved_step:,}"
             raise FloatingPointError(f"{error}; {kept}") from error
-        except BaseException:
+        except BaseException as error:
             if self.begun:
                 self.save()
+                error.add_note(self.how_to_go_on())
             raise
         finally:
             for number, handler in handlers.items():
@@ -532,8 +583,9 @@ class Run:
 
     def begin(self, facts: Mapping[str, float]) -> None:
         """At the first call of `log`, `train` has accepted its settings: now make the folder."""
-        task = re.sub(r"\W+", "-", environments.labels(self.env)[0])
-        self.folder = self.in_place or claim_folder(self.out, f"{Path(self.script).stem}-{task}")
+        stem = f"{Path(self.script).stem}-{environments.labels(self.env)[0]}"
+        self.folder = self.in_place or claim_folder(self.out, stem, "scores.csv")
+        self.facts = facts
         self.save()
         describe(self.env, self.net)
         words = " ".join(f"{name}={show(value)}" for name, value in self.settings.items())
@@ -576,7 +628,7 @@ class Run:
         return 0.2 if sys.stdout.isatty() else 10.0
 
     def show_progress(self, end: str = "") -> None:
-        total, spent = self.settings["steps"], self.seconds - self.first_seconds
+        total, spent = max(self.settings["steps"], self.step), self.seconds - self.first_seconds
         speed = (self.step - self.first_step) / max(spent, 1e-9)
         left = round(min((total - self.step) / max(speed, 1e-3), max(60 * self.minutes - spent, 0)))
         recent = f"{np.mean([game[2] for game in self.games[-10:]]):.1f}" if self.games else "-"
@@ -611,6 +663,7 @@ class Run:
             "script": self.script,
             "steps": self.step,
             "seconds": round(self.seconds, 3),
+            **self.facts,
             "protocol": environments.protocol(self.env),
             "settings": self.settings,
             "versions": versions(),
@@ -632,12 +685,15 @@ class Run:
             replace(self.folder / name, write)
 
     def how_to_go_on(self) -> str:
-        script, folder = (
-            text if re.fullmatch(r"[\w./\\:-]+", text) else f'"{text}"'
-            for text in (sys.argv[0], str(self.folder))
-        )
-        verb = "resume" if self.step < self.settings["steps"] else "evaluate"
-        return f"saved at step {self.step:,}. To go on: python {script} --{verb} {folder}"
+        return f"saved at step {self.step:,}. To go on: {resume_command(self.folder)}"
+
+
+def resume_command(folder: Path) -> str:
+    script, path = (
+        text if re.fullmatch(r"[\w./\\:=+-]+", text) else f'"{text}"'
+        for text in (sys.argv[0], str(folder))
+    )
+    return f"python {script} --resume {path}"
 
 
 @contextlib.contextmanager
@@ -653,3 +709,165 @@ def versions() -> dict[str, str]:
     packages = ("numpy", "gymnasium", "ale-py", "matplotlib")
     found = {package: importlib.metadata.version(package) for package in packages}
     return {"python": platform.python_version(), **found}
+
+
+# Sweeps. Each run is the script itself, in a process and a folder of its own.
+
+Plan = list[dict[str, Any]]  # per run: its setting (a label), seed, folder, flags and cores
+
+
+def start_sweep(
+    command: argparse.Namespace,
+    flags: Settings,
+    default_env: str,
+    build: Function,
+    train: Function,
+    presets: Mapping[str, Settings],
+) -> None:
+    """Plan a run for each seed and each combination of values, check their flags, and go."""
+    own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("--sweep", "--seeds", "--out"):
+        own.add_argument(name)
+    fixed = own.parse_known_args()[1]
+    defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
+    axes = dict(sweep_values(text, defaults, flags) for text in command.sweep or ())
+    if len(axes) < len(command.sweep or ()):
+        refuse("a setting is swept twice: list all its values in one --sweep")
+    seeds = range(flags.get("seed", 0), flags.get("seed", 0) + (command.seeds or 1))
+    nn.check_whole(1, MAX_RUNS, runs_in_a_sweep=len(seeds) * math.prod(map(len, axes.values())))
+    plan: Plan = []
+    for choice in itertools.product(*axes.values()):
+        words = [*fixed, *(word for _, word in choice)]
+        given = parse(build, train, words)[1]
+        settings = choose_settings(default_env, build, train, presets, None, given)
+        label, cores = " ".join(text for text, _ in choice), settings.get("workers", 1)
+        for seed in seeds:
+            name, flags_of_run = (
+                file_name(f"{label} seed={seed}".strip()),
+                [*words, f"--seed={seed}"],
+            )
+            plan.append(
+                dict(setting=label, seed=seed, folder=name, flags=flags_of_run, cores=cores)
+            )
+    plan.sort(key=lambda run: run["seed"])  # so that a sweep that is cut short has every value
+    stem = f"{Path(script_name(build)).stem}-{'-'.join(axes) or 'seeds'}"
+    folder = claim_folder(command.out, f"{stem}-sweep", "sweep.json")
+    header = {"format": FORMAT, "script": Path(sys.argv[0]).name, "runs": plan}
+    replace(folder / "sweep.json", lambda file: file.write(json.dumps(header, indent=2).encode()))
+    sweep(folder, plan)
+
+
+def sweep_values(text: str, defaults: Settings, flags: Settings) -> tuple[str, list[tuple]]:
+    """Read NAME=A,B,C: the setting's name, and a label and a flag for each value."""
+    name, _, values = text.partition("=")
+    name, items = name.strip(" -").replace("-", "_").lower(), re.findall(r"[^\s,;]+", values)
+    if not items or len({file_name(item).lower() for item in items}) < len(items):
+        refuse(f"--sweep needs different values of one setting, as in lr=1e-3,1e-4, not {text!r}")
+    if name == "seed":
+        refuse("seeds are not swept like settings: use --seeds N")
+    if name not in defaults:
+        near = difflib.get_close_matches(name, defaults, n=1)
+        refuse(f"cannot sweep {name}: {f'did you mean {near[0]}?' if near else 'see --help'}")
+    if name in flags:
+        refuse(f"{flag(name)} is both given and swept: leave the flag out")
+    words = [f"{flag(name)}={item}" for item in items]
+    if isinstance(defaults[name], bool):
+        switches = {"true": flag(name), "false": flag(f"no_{name}")}
+        if not {item.lower() for item in items} <= switches.keys():
+            refuse(f"{name} is on or off: use --sweep {name}=false,true")
+        words = [switches[item.lower()] for item in items]
+    return name, [(f"{name}={item}", word) for item, word in zip(items, words, strict=True)]
+
+
+def resume_sweep(folder: Path) -> None:
+    if len(sys.argv) > 3:
+        refuse("a sweep goes on as it was planned: give --resume alone, or resume one of its runs")
+    try:
+        header = json.loads((folder / "sweep.json").read_bytes())
+        version, script, plan = header["format"], header["script"], header["runs"]
+    except (ValueError, KeyError, TypeError):
+        refuse(f"{folder / 'sweep.json'} is damaged: resume the runs beside it one by one")
+    if version != FORMAT:
+        refuse(f"{folder} has format {version}, and this code reads {FORMAT}: update the code")
+    if script != Path(sys.argv[0]).name:
+        refuse(f"{folder} was written by {script}: open it with that script")
+    sweep(folder, plan)
+
+
+def sweep(folder: Path, plan: Plan) -> None:
+    """Do the runs that have no closing score yet, as many at once as the cores allow."""
+    waiting = [run for run in plan if not read_summary(folder / run["folder"]).get("eval_scores")]
+    running: dict[subprocess.Popen, Settings] = {}
+    failures = []
+    print(f"sweep        {len(waiting)} runs in {folder}; each has a .log of its progress")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        while waiting or running:
+            wanted = sum(run["cores"] or nn.cores() for run in [*running.values(), *waiting[:1]])
+            if waiting and (not running or wanted <= nn.cores()):
+                running[launch(folder, waiting[0])] = waiting[0]
+                del waiting[0]
+            time.sleep(0.02)
+            for process in [process for process in running if process.poll() is not None]:
+                name = running.pop(process)["folder"]
+                lines = (folder / f"{name}.log").read_text("utf-8", "replace").splitlines()
+                last = lines[-1] if lines and process.returncode >= 0 else "it was killed"
+                print(f"[{len(plan) - len(waiting) - len(running)}/{len(plan)}] {name}: {last}")
+                failures += (
+                    [f"{name}: {last.removeprefix('error: ')}"] if process.returncode else []
+                )
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        for process in running:  # a terminal's Ctrl-C has reached it too, and it is saving
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+            process.terminate()
+            process.wait()
+        compare(folder, plan)
+        if waiting or running:
+            print(f"To go on: {resume_command(folder)}")
+    if failures:
+        refuse(f"{len(failures)} of {len(plan)} runs failed, and the rest are kept; {failures[0]}")
+
+
+def launch(folder: Path, run: Settings) -> subprocess.Popen:
+    out = folder / run["folder"]
+    if (out / "checkpoint.npz").exists():
+        words = [*run["flags"], f"--resume={out}"]
+    else:
+        shutil.rmtree(out, ignore_errors=True)  # it was cut short before it had saved anything
+        words = [*run["flags"], f"--out={out}"]
+    variables = {**os.environ, "PYTHONIOENCODING": "utf-8"}
+    with (folder / f"{run['folder']}.log").open("ab") as log:
+        command = [sys.executable, sys.argv[0], *words]
+        return subprocess.Popen(command, stdout=log, stderr=log, env=variables)
+
+
+def compare(folder: Path, plan: Plan) -> None:
+    """Print a row per setting, and write results.csv, with a row per run, and sweep.png."""
+    results: list[Sequence[Any]] = [("setting", "seed", "score", "steps", "seconds")]
+    table = [["setting", "score", "steps", "seconds", "score of each seed"]]
+    curves: dict[str, list[Array]] = {}
+    for label in dict.fromkeys(run["setting"] for run in plan):
+        rows, each = [], []
+        for run in (run for run in plan if run["setting"] == label):
+            summary = read_summary(folder / run["folder"])
+            if summary.get("eval_scores"):
+                rows.append((np.mean(summary["eval_scores"]), summary["steps"], summary["seconds"]))
+            done = rows[-1] if summary.get("eval_scores") else ("", "", "")
+            results.append((label, run["seed"], *done))
+            each.append(f"{done[0]:.4g}" if done[1] else "-")
+            with contextlib.suppress(ValueError):  # a run that never began has no curve
+                games = Checkpoint.load(folder / run["folder"], summary.get("script", "")).arrays
+                curves.setdefault(label or "all seeds", []).append(games["games"])
+        means = map(format, np.mean(rows, axis=0), (".4g", ",.0f", ".1f")) if rows else "---"
+        table.append([label or "all seeds", *means, " ".join(each)])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *numbers, seeds in table:
+        print(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), seeds, sep="  ")
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(results)
+    with warning_only():
+        replace(folder / "results.csv", lambda file: file.write(text.getvalue().encode()))
+        replace(folder / "sweep.png", lambda file: display.plot_sweep(file, folder.name, curves))
+        print(f"see {folder / 'sweep.png'}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3 import DQN
+from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 
@@ -69,23 +69,28 @@ def cartpole(seed, method):
         from sb3_contrib import TRPO
 
         model = TRPO("MlpPolicy", make_vec_env("CartPole-v1", 2, seed), seed=seed, **TRPO_CARTPOLE)
+    elif method == "a2c":
+        model = A2C("MlpPolicy", make_vec_env("CartPole-v1", 8, seed), seed=seed)
     else:
         model = DQN("MlpPolicy", "CartPole-v1", seed=seed, **CARTPOLE)
     checks, started = Checks(seed), time.perf_counter()
-    model.learn(100_000 if method == "trpo" else 50_000, checks)
+    model.learn({"dqn": 50_000, "trpo": 100_000, "a2c": 500_000}[method], checks)
     if np.mean(checks.scores) < 475:
         checks.check(give_up=False)
     seconds = time.perf_counter() - started - checks.seconds
     return model, seconds, checks.seconds - checks.last, checks.scores
 
 
-def pong(seed, steps):
+def pong(seed, method, steps):
     import ale_py
     from stable_baselines3.common.vec_env import VecFrameStack
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", seed=seed), 4)
-    model = DQN("CnnPolicy", env, seed=seed, **ATARI)
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 16 if method == "a2c" else 1, seed), 4)
+    if method == "a2c":
+        model = A2C("CnnPolicy", env, seed=seed, ent_coef=0.01, vf_coef=0.25)
+    else:
+        model = DQN("CnnPolicy", env, seed=seed, **ATARI)
     started = time.perf_counter()
     model.learn(steps)
     return model, time.perf_counter() - started, 0, [game["r"] for game in model.ep_info_buffer]
@@ -94,12 +99,13 @@ def pong(seed, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", choices=["CartPole", "Pong"], default="CartPole")
-    parser.add_argument("--method", choices=["dqn", "trpo"], default="dqn", help="on CartPole")
+    parser.add_argument("--method", choices=["dqn", "a2c", "trpo"], default="dqn")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=40_000, help="on Pong")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    run = pong(args.seed, args.steps) if args.env == "Pong" else cartpole(args.seed, args.method)
+    case = args.seed, args.method
+    run = pong(*case, args.steps) if args.env == "Pong" else cartpole(*case)
     model, seconds, uncounted, scores = run
     summary = {"steps": model.num_timesteps, "seconds": seconds, "uncounted_seconds": uncounted}
     (args.out / "summary.json").write_text(json.dumps(summary))
