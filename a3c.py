@@ -259,14 +259,15 @@ def build(
     *,
     hidden: Sequence[int] = (64,),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
+    still: float = 1.0,  # images: the weight of the newest frame, beside what has moved
     seed: int = 0,
 ) -> nn.Network:
     """An actor and a critic side by side. With convolutions, which are costly, they are one."""
     outputs = policy_outputs(env.action_space)
     if conv:
-        return nn.for_environment(env, outputs + 1, hidden, conv, seed)
-    actor = nn.for_environment(env, outputs, hidden, conv, seed)
-    return nn.Parallel(actor, nn.for_environment(env, 1, hidden, conv, seed + 1))
+        return nn.for_environment(env, outputs + 1, hidden, conv, seed, still)
+    actor = nn.for_environment(env, outputs, hidden, conv, seed, still)
+    return nn.Parallel(actor, nn.for_environment(env, 1, hidden, conv, seed + 1, still))
 
 
 def act(net: nn.Network, observation: Any, action_space: Any, rng: np.random.Generator) -> Any:

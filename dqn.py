@@ -147,12 +147,14 @@ def build(
     *,
     hidden: Sequence[int] = (64, 64),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
+    still: float = 1.0,  # images: the weight of the newest frame, beside what has moved
     quantiles: int = 0,  # QR-DQN with this many per action, such as 32; 0: plain DQN
     seed: int = 0,
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
-    return nn.for_environment(env, nn.count_actions(env) * max(quantiles, 1), hidden, conv, seed)
+    outputs = nn.count_actions(env) * max(quantiles, 1)
+    return nn.for_environment(env, outputs, hidden, conv, seed, still)
 
 
 def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:

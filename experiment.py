@@ -274,7 +274,8 @@ def choose_settings(
     labels = task_labels(name)
     defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
     preset = next((presets[label] for label in labels if label in presets), {})
-    preset = presets.get((defaults | before | flags).get("method", ""), {}) | preset
+    preset = presets.get((defaults | flags).get("method", ""), {}) | preset
+    preset = {} if saved else preset  # a setting that is newer than the checkpoint stays off
     settings = {**defaults, **preset, **before, **flags, "env": name if ":" in name else labels[0]}
     for fixed in (*keywords(environments.make), *keywords(build), "optimizer"):
         if fixed in before and fixed != "seed" and show(settings[fixed]) != show(before[fixed]):

@@ -267,9 +267,13 @@ class Motion(Layer):
 
     A ball is a faint speck in a frame, but nearly all there is in a difference. Nothing is lost:
     the frames could be recovered. The background and the scales are measured on `examples`.
+
+    `still` weighs the newest frame. Scenery, such as a wall of bricks, is unique to each game, so a
+    network can use it to memorise returns. At 0.1 it attends first to what moves, which recurs.
     """
 
-    def __init__(self, examples: ArrayLike, frames: int = 1) -> None:
+    def __init__(self, examples: ArrayLike, frames: int = 1, still: float = 1.0) -> None:
+        check_real(0, 1000, still=still)
         x = np.asarray(examples, np.float32)
         self.shape = x.shape[1:]
         x = x.reshape(*x.shape[:3], -1)  # a grey image may come without a channel axis
@@ -281,6 +285,7 @@ class Motion(Layer):
         background[..., :-colours] = 0
         deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
         scale = (0.5 / np.maximum(deviation, 0.002 * np.ptp(x) or 1)).astype(np.float32)
+        scale[-colours:] *= still
         self.constants = [mix * scale, background * scale]
 
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -539,7 +544,12 @@ def gradient_check(layer: Layer, x: ArrayLike, *, seed: int = 0) -> float:
 
 
 def for_environment(
-    env: Any, outputs: int, hidden: Sequence[int], conv: Sequence[Sequence[int]], seed: int
+    env: Any,
+    outputs: int,
+    hidden: Sequence[int],
+    conv: Sequence[Sequence[int]],
+    seed: int,
+    still: float = 1.0,
 ) -> Sequential:
     """A network for a Gymnasium environment: input scaling, convolutions, then dense layers.
 
@@ -551,9 +561,11 @@ def for_environment(
     elif not space.shape or len(space.shape) > 3:
         raise ValueError(f"cannot read {space}: use gymnasium.wrappers.FlattenObservation")
     elif len(space.shape) > 1 and (conv or min(space.shape[:2]) >= 16):  # an image
-        layers = [Motion(random_play(env, 500, seed), env.metadata.get("frames", 1))]
+        layers = [Motion(random_play(env, 500, seed), env.metadata.get("frames", 1), still)]
     else:
         layers = [Standardise(random_play(env, 1000, seed))]
+    if still != 1 and not isinstance(layers[0], Motion):
+        raise ValueError("still applies to images only: leave it out")
     shape = layers[0].forward(np.zeros((1, *space.shape), np.float32))[0].shape[1:]
     for filters, kernel, stride in conv:
         if len(shape) != 3 or not 1 <= stride <= kernel <= min(shape[:2]):
