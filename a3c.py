@@ -62,12 +62,13 @@ def worker(
     space = games[0].env.action_space
     Policy = policy_for(space)
     while shared.run.steps > shared.T:  # until T reaches T_max
-        updates_before = shared.updates
+        updates_before, on_trial = shared.updates, shared.on_trial[0]
         net.params[:] = shared.params  # synchronise: θ' = θ
         rollout, scores = [], []
         for _ in range(t_max):  # perform a ~ π(a|s; θ') in each game, and receive r and s2
             s = np.array([game.observation for game in games])
-            a = Policy(net.predict(s)[:, :-1]).sample(rng)
+            policy = Policy(net.predict(s)[:, :-1])
+            a = policy.likeliest() if on_trial else policy.sample(rng)
             outcomes = map(nn.Game.step, games, Policy.actions(a, space))
             s2, r, ended, cut, score = zip(*outcomes, strict=True)
             r, over = np.array(r), np.logical_or(ended, cut)
@@ -84,7 +85,7 @@ def worker(
         stats, dy = losses(Policy, y, np.concatenate(a), R.ravel(), entropy)
         net.backward(dy)  # dθ and dθ_v, summed over the steps
         stats["staleness"] = shared.updates - updates_before  # by the others, since θ' = θ
-        shared.update(rank, net.grads, steps=r.size)  # no lock, and no waiting
+        shared.update(rank, None if on_trial else net.grads, r.size)  # no lock, and no waiting
         yield r.size, scores, stats
 
 
@@ -131,6 +132,9 @@ class Softmax:
         """The largest logit after adding Gumbel noise is a draw from their softmax, and is fast."""
         return np.asarray((self.logits + rng.gumbel(size=self.logits.shape)).argmax(axis=1))
 
+    def likeliest(self) -> Array:
+        return np.asarray(self.logits.argmax(axis=1))
+
     def log_probability(self, a: Array) -> tuple[Array, Array]:
         log_pi, onehot = nn.log_softmax(self.logits), a[:, None] == np.arange(self.logits.shape[1])
         return log_pi[onehot], onehot - np.exp(log_pi)
@@ -154,6 +158,9 @@ class Gaussian:
 
     def sample(self, rng: np.random.Generator) -> Array:
         return np.asarray(self.mean + self.std * rng.standard_normal(self.mean.shape))
+
+    def likeliest(self) -> Array:
+        return self.mean
 
     def log_probability(self, a: Array) -> tuple[Array, Array]:
         z = (a - self.mean) / self.std
@@ -248,7 +255,7 @@ def train(
             for score in scores:
                 if not run.stopped:
                     run.game_over(score)
-            shared.paused[0] = run.stopped or bool(run.streak)  # a streak puts the agent to a test
+            shared.on_trial[0] = run.stopped or bool(run.streak)  # can it reach stop_at again?
             if run.stopped:
                 break
     return run.scores
@@ -270,11 +277,10 @@ def build(
     return nn.Parallel(actor, nn.for_environment(env, 1, hidden, conv, seed + 1, still))
 
 
-def act(net: nn.Network, observation: Any, action_space: Any, rng: np.random.Generator) -> Any:
-    """A discrete action is sampled from the policy. A continuous one is the policy's mean."""
+def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> Any:
+    """The greedy action: the likeliest one or, if it is continuous, the policy's mean."""
     policy = policy_for(action_space)(net.predict([observation])[:, :-1])
-    a = policy.mean if isinstance(policy, Gaussian) else policy.sample(rng)
-    return policy.actions(a, action_space)[0]
+    return policy.actions(policy.likeliest(), action_space)[0]
 
 
 def action_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
@@ -288,7 +294,10 @@ WORKER, NO_GUARD, MAX_WORKERS = "a3c worker", 86, 60  # Windows can wait on abou
 
 
 class Shared:
-    """What all the workers see: the weights θ, the optimizer's statistics, and the counter T."""
+    """What all the workers see: the weights θ, the optimizer's statistics, and the counter T.
+
+    While the agent is `on_trial` for stop_at, they play its likeliest actions and do not learn.
+    """
 
     def __init__(self, run: nn.Progress, workers: int) -> None:
         self.run, self.start = run, run.step
@@ -300,7 +309,7 @@ class Shared:
         """From now on, work on these blocks of memory."""
         pairs = zip(memory, self.private, strict=True)
         arrays = [np.frombuffer(block, like.dtype).reshape(like.shape) for block, like in pairs]
-        self.counts, self.paused, self.params, *self.run.optimizer.state = arrays
+        self.counts, self.on_trial, self.params, *self.run.optimizer.state = arrays
         self.run.optimizer.params = self.params
 
     def __getstate__(self) -> dict[str, Any]:
@@ -315,9 +324,9 @@ class Shared:
     def updates(self) -> int:
         return int(self.counts[1].sum())
 
-    def update(self, rank: int, grads: Array, steps: int) -> None:
+    def update(self, rank: int, grads: Array | None, steps: int) -> None:
         self.run.step = min(self.T, self.run.steps)  # sets the learning rate
-        if not self.paused[0]:
+        if grads is not None and not self.on_trial[0]:
             self.run.descend(grads)
         self.counts[:, rank] += steps, 1
 
@@ -445,7 +454,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(lr=LR, stop_at=500),
     "CartPole-v0": dict(lr=LR, stop_at=200),
     "Pendulum": dict(VECTOR, gamma=0.9),
-    "Pong": dict(IMAGE, stop_at=19),
+    "Pong": dict(IMAGE, stop_at=19, stop_games=60),
     "Atari": ATARI,
     "image": IMAGE,
     "vector": VECTOR,
