@@ -341,8 +341,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="for random play")
     parser.add_argument("--no-slippery", action="store_true", help="for FrozenLake")
     args = parser.parse_args()
-    if args.seed < 0 or (args.episodes is not None and args.episodes < 1):
-        parser.error("--seed must be 0 or more, and --episodes 1 or more")
+    if args.seed < 0 or (args.episodes is not None and not 1 <= args.episodes <= 1_000_000):
+        parser.error("--seed must be 0 or more, and --episodes from 1 to 1,000,000")
     sys.path.append(os.getcwd())  # for module:Id
     try:
         import display

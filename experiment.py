@@ -597,8 +597,9 @@ class Run:
         print(f"run folder   {self.folder}")
         self.first_step, self.first_seconds = self.step, self.seconds
         self.began_at = time.monotonic()
-        self.next_save, self.next_line = self.seconds + SAVE_EVERY, self.seconds + self.pause
-        self.next_stats, self.begun = self.step, True
+        chores: list[Callable[[], None]] = [self.save, self.draw]
+        self.due = dict.fromkeys(chores, self.seconds + SAVE_EVERY)
+        self.next_line, self.next_stats, self.begun = self.seconds + self.pause, self.step, True
 
     def log(self, step: int, score: float | None = None, **stats: float) -> bool:
         if not self.begun:
@@ -613,12 +614,13 @@ class Run:
         if self.seconds >= self.next_line:
             self.next_line = self.seconds + self.pause
             self.show_progress()
-        if self.seconds >= self.next_save:
-            started = time.monotonic()
-            with warning_only():  # the disk may have room again by the next save
-                self.save()
-            self.draw()
-            self.next_save = self.seconds + max(SAVE_EVERY, 100 * (time.monotonic() - started))
+        for chore, due in self.due.items():
+            if self.seconds >= due:
+                started = time.monotonic()
+                with warning_only():  # the disk may have room again by the next time
+                    chore()
+                cost = time.monotonic() - started  # and each may take 1% of the run
+                self.due[chore] = self.seconds + max(SAVE_EVERY, 100 * cost)
         return self.interrupted or self.time_is_up()
 
     def time_is_up(self) -> bool:

@@ -13,8 +13,8 @@ Copy this file alone; with mdp.py beside it, results stand beside the exact ones
     Q = tabular.q_learning(env, episodes=2000, gamma=0.99, alpha=0.1, epsilon=(1.0, 0.1), seed=0)
     print(Q.argmax(axis=1).reshape(4, 4))  # 0 is left, 1 down, 2 right, 3 up
 
-Every learner also takes the options of `Run`, which follows them. Inside the loops, Q is a list of
-lists: for one entry at a time, Python's lists are several times faster than NumPy's arrays.
+Every learner that plays also takes the options of `Run`, which follows them. Inside the loops, Q is
+a list of lists: for one entry at a time, Python's lists are several times faster than arrays.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Table = list[list[float]]
+Transition = tuple[int, int, float, int, bool]
 Schedule = float | tuple[float, float]  # a constant, or (first, last)
 
 
@@ -110,6 +111,44 @@ def double_q_learning(
             Q[s][a] += alpha * (target - Q[s][a])
             s = s2
     return run.estimate()
+
+
+def q_from_records(
+    env: gym.Env,  # gives the table its shape, and is not played
+    records: Sequence[Transition],
+    *,
+    passes: int = 30,
+    gamma: float = 0.99,
+    alpha: Schedule = (0.5, 0.002),
+    seed: int = 0,
+) -> Array:
+    """Q-learning is off-policy, so it can learn from old episodes (slides, "Q-Learning")."""
+    run = Run(env, passes, gamma, alpha=alpha, seed=seed)
+    Q, (states, actions) = run.table(), run.shape
+    if not records or not all(
+        0 <= min(s, a, s2) and max(s, s2) < states and a < actions for s, a, _, s2, _ in records
+    ):
+        raise ValueError("records must be (s, a, r, s2, terminated) from this env: use record(env)")
+    for step_size in np.geomspace(*run.alphas, passes).tolist():
+        for s, a, r, s2, terminated in run.rng.sample(records, len(records)):
+            target = r if terminated else r + gamma * max(Q[s2])
+            Q[s][a] += step_size * (target - Q[s][a])
+    return run.estimate()
+
+
+def record(
+    env: gym.Env, policy: ArrayLike | None = None, *, episodes: int = 1000, seed: int = 0
+) -> list[Transition]:
+    """Play a fixed policy, or else at random, and keep every (s, a, r, s2, terminated)."""
+    run, records = Run(env, episodes, 1, behaviour=policy, seed=seed), []
+    Q = run.table()  # all zeros: every action ties
+    for s, _ in run.episodes():
+        while not run.over:
+            a = run.explore(s, Q[s])
+            s2, r, terminated = run.step(a)
+            records.append((s, a, r, s2, terminated))
+            s = s2
+    return records
 
 
 def mc_control(

@@ -1,36 +1,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import ROOT, python
-from gymnasium.envs.registration import EnvSpec
+from conftest import ROOT, Rally, python
 
 import experiment
 import nn
 import pg_pong
-
-
-class Rally(gym.Env):
-    """A tiny game on Pong's screen: a ball shows high or low, and the right move wins a point."""
-
-    spec = EnvSpec("Rally-v0", kwargs={"game": "pong"})
-    observation_space, action_space = (
-        gym.spaces.Box(0, 255, (210, 160), np.uint8),
-        gym.spaces.Discrete(6),
-    )
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t = 0
-        return np.zeros((210, 160), np.uint8), {}
-
-    def step(self, action):
-        self.t, screen, reward = self.t + 1, np.zeros((210, 160), np.uint8), 0
-        if self.t % 2:
-            self.high = self.np_random.random() < 0.5
-            screen[60 if self.high else 160, 80] = 255
-        else:
-            reward = 1 if (action == pg_pong.UP) == self.high else -1
-        return screen, reward, self.t == 40, False, {}
 
 
 def test_returns():

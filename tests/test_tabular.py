@@ -279,3 +279,14 @@ def test_demos(command, flags, expected):
 def test_bad_flags(command, flags, message):
     with pytest.raises(SystemExit, match=message):
         command(tabular, flags)
+
+
+def test_q_learning_from_old_episodes():
+    env = gym.make("FrozenLake-v1", is_slippery=False)
+    records = tabular.record(env, episodes=1500)
+    Q = tabular.q_from_records(env, records, passes=15, gamma=0.9, alpha=0.9)
+    assert Q.max(axis=1) == pytest.approx(mdp.value_iteration(mdp.from_gym(env), 0.9)[0], abs=1e-3)
+    assert {a for _, a, *_ in tabular.record(env, np.full(16, 1), episodes=2)} == {1}
+    for bad in ([], [(0, 4, 0.0, 1, False)], [(-1, 0, 0.0, 1, False)]):
+        with pytest.raises(ValueError, match="records must be"):
+            tabular.q_from_records(env, bad)
