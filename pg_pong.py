@@ -58,7 +58,7 @@ def train(
     steps: int = 1_200_000,  # agent decisions in all
     gamma: float = 0.99,  # the discount
     lr: float | None = None,  # the learning rate; if none, the optimizer's own
-    lr_end: float = 0.1,  # the share of lr that is left at the last step
+    lr_end: float = 0.2,  # the share of lr that is left at the last step
     batch_steps: int = 1000,  # update when a point ends after this many steps
     batch_games: int = 0,  # or, if not 0, after this many whole games
     restart: bool = True,  # returns restart at each point; otherwise they run to the game's end
@@ -166,7 +166,7 @@ def make_pong() -> gym.Env:
 LR = 2.5e-3
 PRESETS: dict[str, dict[str, Any]] = {
     "Pong": dict(lr=LR, stop_at=19),
-    "sticky Pong": dict(lr=LR, steps=4_000_000, stop_at=4, stop_games=16),
+    "sticky Pong": dict(lr=LR, steps=4_000_000, stop_at=4, stop_games=20),
 }
 
 
