@@ -164,13 +164,14 @@ class Conv2d(Linear):
 
 
 class SparseLinear(Linear):
-    """y = x W, for inputs that are nearly all 0: only the rows of W that they touch are used.
+    """y = (gains x) W, for inputs that are nearly all 0: only the rows of W that they touch are used.
 
     As a first layer it takes whole images, of any type, and converts only what is not 0.
     """
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, gains: ArrayLike = 1.0) -> None:
         super().__init__(inputs, outputs, bias=False)
+        self.gains = np.full(inputs, gains, np.float32)  # fixed, one per input
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         if math.prod(x.shape[1:]) != len(self.W):
@@ -179,7 +180,7 @@ class SparseLinear(Linear):
         for start in range(0, len(x), 32):  # a few examples touch few rows; all would touch most
             block = x[start : start + 32]
             touched = (block[0] != 0 if len(block) == 1 else (block != 0).any(axis=0)).nonzero()[0]
-            values = block.take(touched, axis=1).astype(self.W.dtype)
+            values = block.take(touched, axis=1).astype(self.W.dtype) * self.gains.take(touched)
             ys.append(values.dot(self.W.take(touched, axis=0)))
             blocks.append((start, touched, values))
         return np.concatenate(ys), blocks

@@ -2,14 +2,15 @@
 
   python pg_pong.py                         learn to win, in minutes
   python pg_pong.py --play runs/pg_pong-Pong-1
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7    the original
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --steps 3e7
+                                            the original's settings
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
     import pg_pong
 
     env = pg_pong.make_pong()  # its observation is the difference of two 80x80 frames
-    net = pg_pong.build(env, hidden=200, seed=0)
+    net = pg_pong.build(env, hidden=200, gain=8, seed=0)
     scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, seed=0)  # a million steps, to win
 """
 
@@ -111,12 +112,20 @@ def build(
     env: gym.Env,
     *,
     hidden: int = 200,  # ReLU units
+    gain: float = 1.0,  # addition: scale up every pixel but those of our own paddle
     seed: int = 0,
 ) -> nn.Sequential:
-    """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero."""
+    """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero.
+
+    Our paddle changes up to 32 pixels and the ball 4, so the network tends to learn one dance that
+    wins one serve, and to stay with it. A gain of about 8 makes it watch the ball.
+    """
     preprocess(env)
-    layers = nn.SparseLinear(80 * 80, hidden), nn.ReLU(), nn.Linear(hidden, 1, bias=False)
-    return nn.Sequential(*layers, seed=seed)
+    nn.check_real(1e-3, 1e3, gain=gain)
+    gains = np.full((80, 80), float(gain))
+    gains[:, 70:72] = 1  # the columns of our paddle
+    first = nn.SparseLinear(80 * 80, hidden, gains.ravel())
+    return nn.Sequential(first, nn.ReLU(), nn.Linear(hidden, 1, bias=False), seed=seed)
 
 
 def chance_of_up(net: nn.Network, x: Array) -> float:
@@ -165,8 +174,8 @@ def make_pong() -> gym.Env:
 
 LR = 2.5e-3
 PRESETS: dict[str, dict[str, Any]] = {
-    "Pong": dict(lr=LR, stop_at=19),
-    "sticky Pong": dict(lr=LR, steps=4_000_000, stop_at=4, stop_games=20),
+    "Pong": dict(gain=8, lr=LR, stop_at=19),
+    "sticky Pong": dict(gain=8, lr=LR, steps=4_000_000, stop_at=4, stop_games=20),
 }
 
 
@@ -198,6 +207,6 @@ if __name__ == "__main__":
             if score is not None:
                 print(f"step {step:,}: score {score:g}", flush=True)
 
-        train(make_pong, build(make_pong()), **PRESETS["Pong"], log=show)
+        train(make_pong, build(make_pong(), gain=8), stop_at=19, log=show)
     else:
         experiment.main(build, train, act, PRESETS, env="Pong")
