@@ -447,14 +447,15 @@ LR = 4e-3
 # A row of settings per task, or else per kind of task. The rest are train's and build's defaults.
 # fmt: off
 VECTOR = dict(steps=500_000, lr=2e-3, hidden=[64, 64], entropy=0.001)
-IMAGE = dict(size=48, frames=2, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
-             lr=1e-3, entropy=0.01, gae=0.9)
-ATARI = dict(IMAGE, clip_rewards=True, life_ends_episode=True)
+IMAGE = dict(size=48, frames=3, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
+             lr=1e-3, t_max=12, entropy=0.002, gae=0.9)
+ATARI = dict(IMAGE, size=64, frames=2, still=0.1, steps=4_000_000, lr=7e-4, entropy=0.005,
+             clip_rewards=True, life_ends_episode=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(lr=LR, stop_at=500),
     "CartPole-v0": dict(lr=LR, stop_at=200),
     "Pendulum": dict(VECTOR, gamma=0.9),
-    "Pong": dict(IMAGE, stop_at=19, stop_games=60),
+    "Pong": dict(IMAGE, stop_at=20, stop_games=60),
     "Atari": ATARI,
     "image": IMAGE,
     "vector": VECTOR,
