@@ -172,7 +172,7 @@ def make_pong() -> gym.Env:
     )
 
 
-LR = 2.5e-3
+LR = 2e-3
 PRESETS: dict[str, dict[str, Any]] = {
     "Pong": dict(gain=8, lr=LR, stop_at=19),
     "sticky Pong": dict(gain=8, lr=LR, steps=4_000_000, stop_at=4, stop_games=20),
