@@ -1,13 +1,15 @@
 """Wall-clock time to a score for dqn.py: python benchmarks/deep_q.py [CASE ...]"""
 
-from measure import busy_core, choose, median, runs, time_to
+import subprocess
+import sys
+
+from measure import ROOT, busy_core, choose, median, runs, time_to
 
 VARIANTS = {
     "Double DQN": "--double",
     "QR-DQN": "--quantiles 32",
     "handbook 5.3": "--tau 10 --target-every 0 --train-every 1 --prefill 0",
 }
-PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4 --envs 1"
 
 
 def cartpole():
@@ -32,13 +34,12 @@ def classic():
 
 
 def pong():
-    """Pong, beside 40,000 steps of Stable-Baselines3, and on its network (25 minutes)."""
+    """Pong, beside 40,000 steps of Stable-Baselines3 (25 minutes)."""
     ours = runs("dqn.py --env Pong", 3, first=3000)
     theirs = runs("benchmarks/peer.py --env Pong --steps 40000", 1)
     for result in ours:
         steps = result.seconds / theirs[0].seconds * 40_000
         print(f"{result.score} in the time that Stable-Baselines3 takes for {steps:,.0f} steps")
-    runs(f"dqn.py --env Pong {PAPER} --prefill 100 --steps 2500 --episodes 1", 1)
 
 
 def sticky():
@@ -46,5 +47,18 @@ def sticky():
     runs("dqn.py --env ALE/Pong-v5", 1)
 
 
+def breakout():
+    """Breakout (35 minutes)."""
+    runs("dqn.py --env Breakout --episodes 20", 3)
+
+
+def untuned():
+    """The Atari preset on three games that it was not tuned on, beside random play (40 minutes)."""
+    for game in ("Boxing", "Seaquest", "SpaceInvaders"):
+        runs(f"dqn.py --env {game} --steps 6e5", 1)
+        command = [sys.executable, ROOT / "environments.py", game, "--episodes", "10"]
+        subprocess.run(command, check=True)
+
+
 if __name__ == "__main__":
-    choose(cartpole, variants, classic, pong, sticky)
+    choose(cartpole, variants, classic, pong, sticky, breakout, untuned)

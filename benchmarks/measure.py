@@ -60,12 +60,15 @@ def time_to(goal: float, results: Sequence[Result]) -> float:
     return statistics.median(r.seconds if r.score >= goal else float("inf") for r in results)
 
 
+def speed(results: Sequence[Result]) -> float:
+    return statistics.median(result.steps / result.training_seconds for result in results)
+
+
 def report(name: str, results: Sequence[Result]) -> None:
-    speed = statistics.median(result.steps / result.training_seconds for result in results)
     print(
         f"{name}: median score {median(results, 'score'):.1f},"
         f" {median(results, 'steps'):,.0f} steps,"
-        f" {median(results, 'seconds'):.1f} s, {speed:,.0f} steps/s;"
+        f" {median(results, 'seconds'):.1f} s, {speed(results):,.0f} steps/s;"
         f" at most {max(result.megabytes for result in results):.0f} MB"
     )
     for field, form in (("score", ".1f"), ("steps", "d"), ("games", "d"), ("seconds", ".1f")):

@@ -64,7 +64,7 @@ class Checks(BaseCallback):
         return self.num_timesteps % 1024 != 0 or not self.check()
 
 
-def cartpole(seed, method):
+def cartpole(seed, method, steps):
     if method == "trpo":
         from sb3_contrib import TRPO
 
@@ -74,6 +74,9 @@ def cartpole(seed, method):
     else:
         model = DQN("MlpPolicy", "CartPole-v1", seed=seed, **CARTPOLE)
     checks, started = Checks(seed), time.perf_counter()
+    if steps:
+        model.learn(steps)
+        return model, time.perf_counter() - started, 0, [game["r"] for game in model.ep_info_buffer]
     model.learn({"dqn": 50_000, "trpo": 100_000, "a2c": 500_000}[method], checks)
     if np.mean(checks.scores) < 475:
         checks.check(give_up=False)
@@ -101,12 +104,11 @@ if __name__ == "__main__":
     parser.add_argument("--env", choices=["CartPole", "Pong"], default="CartPole")
     parser.add_argument("--method", choices=["dqn", "a2c", "trpo"], default="dqn")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=40_000, help="on Pong")
+    parser.add_argument("--steps", type=int, help="only time this many; Pong needs it")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    case = args.seed, args.method
-    run = pong(*case, args.steps) if args.env == "Pong" else cartpole(*case)
+    run = (pong if args.env == "Pong" else cartpole)(args.seed, args.method, args.steps)
     model, seconds, uncounted, scores = run
     summary = {"steps": model.num_timesteps, "seconds": seconds, "uncounted_seconds": uncounted}
     (args.out / "summary.json").write_text(json.dumps(summary))
-    print(f"mean score {np.mean(scores):.1f} over {len(scores)} episodes")
+    print(f"mean score {np.mean(scores or np.nan):.1f} over {len(scores)} episodes")
