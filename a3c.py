@@ -198,7 +198,7 @@ def train(
     *,
     steps: int = 300_000,  # T_max: agent decisions in all; the last updates run a little over
     workers: int | None = None,  # processes; if none, one per core. 1 is A2C
-    envs: int = 8,  # games that each worker plays side by side
+    envs: int = 4,  # games that each worker plays side by side
     t_max: int = 8,  # steps in each game between updates
     gamma: float = 0.99,  # the discount
     lr: float | None = None,  # the learning rate; if none, the optimizer's own
@@ -208,7 +208,7 @@ def train(
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
     stop_at: float | None = None,  # stop once recent games average this score
-    stop_games: int = 40,  # how many games count as recent
+    stop_games: int = 16,  # how many games count as recent
     start: int = 0,  # steps that are done already, when resuming
     seed: int = 0,
     log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
@@ -446,15 +446,15 @@ def for_new_processes() -> Iterator[None]:
 LR = 4e-3
 # A row of settings per task, or else per kind of task. The rest are train's and build's defaults.
 # fmt: off
-VECTOR = dict(steps=500_000, lr=2e-3, hidden=[64, 64], entropy=0.001)
+VECTOR = dict(lr=2e-3, hidden=[64, 64], envs=8, entropy=0.01, gae=0.9)
 IMAGE = dict(size=48, frames=3, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
-             lr=1e-3, t_max=12, entropy=0.002, gae=0.9)
+             lr=1e-3, envs=8, t_max=12, entropy=0.002, gae=0.9)
 ATARI = dict(IMAGE, size=64, frames=2, still=0.1, steps=4_000_000, lr=7e-4, entropy=0.005,
              clip_rewards=True, life_ends_episode=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(lr=LR, stop_at=500),
     "CartPole-v0": dict(lr=LR, stop_at=200),
-    "Pendulum": dict(VECTOR, gamma=0.9),
+    "Pendulum": dict(VECTOR, steps=200_000, lr=3e-3, t_max=4, gamma=0.9, entropy=0.05, gae=0.5),
     "Pong": dict(IMAGE, stop_at=20, stop_games=60),
     "Atari": ATARI,
     "image": IMAGE,
