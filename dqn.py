@@ -284,7 +284,8 @@ VECTOR = dict(steps=100_000, lr=2e-3, n_step=3, batch=64, train_every=4, target_
 IMAGE = dict(size=64, frames=4, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=500_000,
              lr=5e-4, n_step=5, huber=True, envs=8, batch=64, train_every=16, target_every=1000,
              memory=100_000, prefill=2_000, explore_steps=50_000)
-ATARI = dict(IMAGE, clip_rewards=True, life_ends_episode=True)
+ATARI = dict(IMAGE, size=48, frames=2, still=0.07, lr=4e-4, explore_steps=20_000,
+             clip_rewards=True, life_ends_episode=True)
 # Pong has a few rare starts, which an agent may still lose: it takes many games to meet them all.
 PONG = dict(IMAGE, size=48, steps=300_000, lr=1.5e-3, n_step=12, train_every=12, memory=30_000,
             explore_steps=10_000, epsilon=0.02, stop_at=19, stop_games=40)
@@ -297,7 +298,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "Pong": PONG,
     "sticky Pong": dict(PONG, steps=550_000, lr=1e-3, memory=100_000, stop_at=15,
                         stop_games=16),
-    "Breakout": dict(ATARI, size=48),
+    "Breakout": dict(ATARI, size=64),
     "Atari": ATARI,
     "image": IMAGE,
     "vector": VECTOR,

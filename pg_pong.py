@@ -1,9 +1,12 @@
 """Pong from pixels by policy gradient (slides, "Policy gradient on Pong", in Karpathy's style).
 
   python pg_pong.py                         learn to win, in minutes
-  python pg_pong.py --play runs/pg_pong-Pong-1
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --steps 3e7
-                                            the original's settings
+  python pg_pong.py --play                  watch a converged agent, or name a run folder
+  python pg_pong.py --gain 1 --entropy 0    without the two additions
+
+The original's game and settings, which take days:
+
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --entropy 0 --steps 3e7
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
@@ -11,7 +14,7 @@ Copy it with nn.py; the flags also need experiment.py, environments.py and displ
 
     env = pg_pong.make_pong()  # its observation is the difference of two 80x80 frames
     net = pg_pong.build(env, hidden=200, gain=8, seed=0)
-    scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, seed=0)  # a million steps, to win
+    scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, entropy=0.03)  # a million, to win
 """
 
 from __future__ import annotations
@@ -30,13 +33,17 @@ from nn import Array
 UP, DOWN = 2, 3
 
 
-def policy_gradient(net: nn.Network, xs: Array, dlogps: Array, discounted_epr: Array) -> Array:
+def policy_gradient(
+    net: nn.Network, xs: Array, dlogps: Array, discounted_epr: Array, entropy: float = 0.0
+) -> Array:
     """Equation (6), summed over steps: the gradient of the expected reward for every weight.
 
     For the logit z, it is (y - aprob) * reward. The backward pass carries that to the weights.
     """
-    net(xs)
-    net.backward((dlogps * discounted_epr)[:, None])
+    z = net(xs)[:, 0]
+    dz = dlogps * discounted_epr
+    dz -= entropy * z * nn.sigmoid(z) * nn.sigmoid(-z)  # the bonus: its slope pulls z toward 0
+    net.backward(dz[:, None])
     return net.grads
 
 
@@ -63,6 +70,7 @@ def train(
     batch_steps: int = 1000,  # update when a point ends after this many steps
     batch_games: int = 0,  # or, if not 0, after this many whole games
     restart: bool = True,  # returns restart at each point; otherwise they run to the game's end
+    entropy: float = 0.0,  # addition: a bonus for staying undecided; it fades to 0 over the run
     stop_at: float | None = None,  # stop once recent games average this score
     stop_games: int = 40,  # how many games count as recent
     start: int = 0,  # steps that are done already, when resuming
@@ -72,7 +80,7 @@ def train(
     """Train `net` in place and return each game's score."""
     nn.check_whole(1, 100_000, batch_steps=batch_steps)
     nn.check_whole(0, batch_games=batch_games, seed=seed)
-    nn.check_real(0, 1, gamma=gamma)
+    nn.check_real(0, 1, gamma=gamma, entropy=entropy)
     optimizer = optimizer or nn.RMSProp(net.params, LR)
     env, rng = preprocess(make_env()), np.random.default_rng([seed, start])
     run = nn.Progress(start, steps, optimizer, lr, lr_end, stop_at, stop_games, log)
@@ -95,7 +103,8 @@ def train(
             discounted_epr = discount_rewards(rewards, gamma, restart)
             discounted_epr -= discounted_epr.mean()  # a baseline: about half the actions are good
             discounted_epr /= discounted_epr.std() + 1e-8
-            grads += policy_gradient(net, np.array(xs), np.array(dlogps), discounted_epr)
+            bonus = entropy * (1 - run.step / steps)
+            grads += policy_gradient(net, np.array(xs), np.array(dlogps), discounted_epr, bonus)
             run.stats["doubt"] = float(np.abs(dlogps).mean())  # from 0.5, for coin tosses, to 0
             if not games_per_update or (len(run.scores) + 1) % games_per_update == 0:
                 run.descend(-grads)  # optimizers go down, and we want to go up
@@ -174,8 +183,8 @@ def make_pong() -> gym.Env:
 
 LR = 2e-3
 PRESETS: dict[str, dict[str, Any]] = {
-    "Pong": dict(gain=8, lr=LR, stop_at=19),
-    "sticky Pong": dict(gain=8, lr=LR, steps=4_000_000, stop_at=4, stop_games=20),
+    "Pong": dict(gain=8, lr=LR, entropy=0.03, stop_at=19),
+    "sticky Pong": dict(gain=8, lr=LR, entropy=0.02, steps=3_000_000, stop_at=4, stop_games=20),
 }
 
 
@@ -207,6 +216,6 @@ if __name__ == "__main__":
             if score is not None:
                 print(f"step {step:,}: score {score:g}", flush=True)
 
-        train(make_pong, build(make_pong(), gain=8), stop_at=19, log=show)
+        train(make_pong, build(make_pong(), gain=8), entropy=0.03, stop_at=19, log=show)
     else:
         experiment.main(build, train, act, PRESETS, env="Pong")
