@@ -168,8 +168,9 @@ class Gaussian:
         return log_pi, np.hstack([z / self.std, z * z - 1])
 
     def entropy(self) -> tuple[Array, Array]:
-        H = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(axis=1)
-        return H, np.hstack([np.zeros_like(self.mean), np.ones_like(self.std)])
+        """It counts up to log_std = 1. Beyond that, draws only pile up at the bounds."""
+        H = (np.minimum(self.log_std, 1) + math.log(2 * math.pi * math.e) / 2).sum(axis=1)
+        return H, np.hstack([np.zeros_like(self.mean), self.log_std < 1])
 
     @staticmethod
     def actions(a: Array, space: Any) -> list[Any]:
@@ -198,7 +199,7 @@ def train(
     *,
     steps: int = 300_000,  # T_max: agent decisions in all; the last updates run a little over
     workers: int | None = None,  # processes; if none, one per core. 1 is A2C
-    envs: int = 4,  # games that each worker plays side by side
+    envs: int = 4,  # addition: games that each worker plays side by side
     t_max: int = 8,  # steps in each game between updates
     gamma: float = 0.99,  # the discount
     lr: float | None = None,  # the learning rate; if none, the optimizer's own

@@ -40,7 +40,7 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
     top.plot(steps, scores, ".", color=BLUE, alpha=0.35, markersize=4, label="one training game")
     top.plot(steps, mean, color=ORANGE, linewidth=2, label=f"mean of the last {window}")
     top.set(title=title, ylabel="score")
-    top.legend(loc="upper left")
+    top.legend(loc="lower right")
     for axes, (name, rows) in zip(others, stats.items(), strict=True):
         axes.plot(rows[:, 0], rows[:, 1], color=BLUE, linewidth=1)
         axes.set_ylabel(name.replace("_", " "))
@@ -82,9 +82,9 @@ def plot_weights(file: IO[bytes], pictures: Mapping[str, Array]) -> None:
 
     figure = Figure(figsize=(9, 7.4))
     figure.subplots_adjust(0.01, 0.01, 0.99, 0.9, 0.05, 0.2)
-    figure.suptitle("Input weights of the strongest hidden units: red is positive, blue negative")
+    figure.suptitle("Strongest hidden units: input weights along the tracks of a game (red +, blue -)")
     for i, (title, weights) in enumerate(pictures.items(), 1):
-        axes, limit = figure.add_subplot(3, 4, i, xticks=[], yticks=[]), 4 * weights.std()
+        axes, limit = figure.add_subplot(3, 4, i, xticks=[], yticks=[]), 2 * weights[weights != 0].std()
         axes.imshow(weights, cmap="RdBu_r", vmin=-limit, vmax=limit)
         axes.set_title(title, size=10)
     figure.savefig(file, format="png")

@@ -838,7 +838,8 @@ def launch(folder: Path, run: Settings) -> subprocess.Popen:
     if (out / "checkpoint.npz").exists():
         words = [*run["flags"], f"--resume={out}"]
     else:
-        shutil.rmtree(out, ignore_errors=True)  # it was cut short before it had saved anything
+        for stub in ("scores.csv", "checkpoint.npz.partial"):  # from a kill before its first save
+            (out / stub).unlink(missing_ok=True)
         words = [*run["flags"], f"--out={out}"]
     variables = {**os.environ, "PYTHONIOENCODING": "utf-8"}
     with (folder / f"{run['folder']}.log").open("ab") as log:

@@ -164,7 +164,7 @@ class Conv2d(Linear):
 
 
 class SparseLinear(Linear):
-    """y = (gains x) W, for inputs that are nearly all 0: only the rows of W that they touch are used.
+    """y = (gains x) W, for inputs that are nearly all 0: it uses only the rows that they touch.
 
     As a first layer it takes whole images, of any type, and converts only what is not 0.
     """
@@ -184,6 +184,9 @@ class SparseLinear(Linear):
             ys.append(values.dot(self.W.take(touched, axis=0)))
             blocks.append((start, touched, values))
         return np.concatenate(ys), blocks
+
+    def backward(self, blocks: Any, dy: Array) -> Array:
+        return np.asarray(dy.dot(self.W.T) * self.gains)
 
     def weight_gradients(self, blocks: Any, dy: Array) -> None:
         self.dW[:] = 0

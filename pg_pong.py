@@ -4,9 +4,9 @@
   python pg_pong.py --play                  watch a converged agent, or name a run folder
   python pg_pong.py --gain 1 --entropy 0    without the two additions
 
-The original's game and settings, which take days:
+The original's game and settings, which need --steps 3e7 or so:
 
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --entropy 0 --steps 3e7
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --entropy 0
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
@@ -176,9 +176,8 @@ def preprocess(env: gym.Env) -> gym.Env:
 
 def make_pong() -> gym.Env:
     """Pong at 4 frames a step, with no sticky actions."""
-    return Difference(
-        gym.make("ale_py:ALE/Pong-v5", obs_type="grayscale", repeat_action_probability=0.0)
-    )
+    env = gym.make("ale_py:ALE/Pong-v5", obs_type="grayscale", repeat_action_probability=0.0)
+    return Difference(env)
 
 
 LR = 2e-3
@@ -194,8 +193,16 @@ def action_values(net: nn.Network, observations: list[Array], n_actions: int) ->
 
 
 def unit_pictures(net: Any) -> dict[str, Array]:
-    """The input weights of the six hidden units that vote up most strongly, and down."""
-    W1, W2 = net.layers[0].W.T.reshape(-1, 80, 80), net.layers[2].W[:, 0]
+    """The input weights of the six hidden units that vote up most strongly, and down.
+
+    Only pixels that change during some play are shown: the rest are noise, which hides the tracks.
+    """
+    env, rng, seen = make_pong(), np.random.default_rng(0), np.zeros((80, 80), bool)
+    x = env.reset(seed=0)[0]
+    for _ in range(500):
+        x = env.step(act(net, x, None, rng))[0]
+        seen |= x != 0
+    W1, W2 = net.layers[0].W.T.reshape(-1, 80, 80) * seen, net.layers[2].W[:, 0]
     order = np.argsort(-W2 * W1[:, :, 12:68].std(axis=(1, 2)))  # between the paddles
     return {f"unit {i}: {'up' if W2[i] > 0 else 'down'}": W1[i] for i in (*order[:6], *order[-6:])}
 

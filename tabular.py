@@ -126,7 +126,7 @@ def q_from_records(
     run = Run(env, passes, gamma, alpha=alpha, seed=seed)
     Q, (states, actions) = run.table(), run.shape
     if not records or not all(
-        0 <= min(s, a, s2) and max(s, s2) < states and a < actions for s, a, _, s2, _ in records
+        min(s, a, s2) >= 0 and max(s, s2) < states and a < actions for s, a, _, s2, _ in records
     ):
         raise ValueError("records must be (s, a, r, s2, terminated) from this env: use record(env)")
     for step_size in np.geomspace(*run.alphas, passes).tolist():

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 
+import experiment
+
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
@@ -106,10 +108,21 @@ def rng():
 def command(tmp_path, monkeypatch, capsys):
     """Run a script's `main` in this process, in an empty folder. Return what it printed."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
 
     def command(module, flags):
         monkeypatch.setattr(sys, "argv", [module.__file__, *flags.split()])
-        module.main()
+        if hasattr(module, "PRESETS"):
+            experiment.main(module.build, module.train, module.act, module.PRESETS)
+        else:
+            module.main()
         return capsys.readouterr().out
 
     return command
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Skip the drawing, which is most of the time of a very short run."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr(experiment.Run, "draw", lambda run: None)

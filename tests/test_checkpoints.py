@@ -10,6 +10,7 @@ from conftest import ROOT
 import experiment
 
 LAST_OUTPUT = {  # by FORMAT-SCRIPT-KIND, summed over two fixed observations
+    "1-a3c-vector": -0.13899,
     "1-dqn-image": 0.806152,
     "1-dqn-vector": 11.8563,
     "1-pg_pong-image": 0.0955224,
@@ -31,5 +32,8 @@ def test_released_checkpoints_give_the_same_output_and_resume(name, tmp_path, mo
     monkeypatch.setattr(sys, "argv", ["script", *map(str, flags)])
     experiment.main(script.build, script.train, script.act, script.PRESETS)
     new = experiment.Checkpoint.load(tmp_path, old.script)
-    assert new.step == old.step + 5
+    assert old.step + 5 <= new.step < old.step + 70  # a3c.py finishes an update
+    for newer in new.settings.keys() - old.settings.keys():  # no preset switches these on
+        defaults = experiment.keywords(script.build) | experiment.keywords(script.train)
+        assert new.settings[newer] == defaults[newer]
     assert np.array_equal(new.arrays["games"][: len(old.arrays["games"])], old.arrays["games"])

@@ -13,6 +13,7 @@ NEEDS = {
     "nn": [],
     "environments": ["nn"],
     "dqn": ["nn"],
+    "a3c": ["nn"],
     "pg_pong": ["nn"],
     "policy_search": ["nn"],
 }
@@ -29,8 +30,9 @@ def copy(name, tmp_path):
 @pytest.mark.parametrize("name", NEEDS)
 def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
     folder, lines = copy(name, tmp_path), homework(importlib.import_module(name))
+    (folder / "homework.py").write_text(lines, encoding="utf-8")
     before = set(folder.iterdir())
-    result = python("-B", "-c", lines, cwd=folder, PYTHONPATH="")
+    result = python("-B", "homework.py", cwd=folder, PYTHONPATH="")
     assert result.returncode == 0, result.stderr
     assert f"{name}." in lines and set(folder.iterdir()) == before
 
@@ -43,6 +45,7 @@ def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
         ("bandits --runs 20 --steps 20", "bandits-baseline.png"),
         ("tabular --episodes 100", "expected-sarsa"),
         ("dqn", "500.0 500.0 500.0"),
+        ("a3c", "the last scores: "),
         ("policy_search", "500.0 500.0 500.0"),
     ],
 )
@@ -54,8 +57,21 @@ def test_a_copied_script_runs(command, expected, tmp_path):
     assert (result.returncode, result.stderr) == (0, "") and expected in result.stdout
 
 
-@pytest.mark.parametrize("name", ["dqn", "pg_pong", "policy_search"])
+@pytest.mark.parametrize("name", ["dqn", "a3c", "pg_pong", "policy_search"])
 def test_a_flag_names_the_files_to_copy(name, tmp_path):
     result = python(f"{name}.py", "--seed", 1, cwd=copy(name, tmp_path), PYTHONPATH="")
     assert result.returncode == 1 and result.stderr.count("\n") == 1
     assert "experiment.py, environments.py and display.py" in result.stderr
+
+
+def test_the_support_files_add_flags_for_an_environment_of_ones_own(tmp_path):
+    folder = copy("a3c", tmp_path)
+    for name in ("experiment", "environments", "display"):
+        shutil.copy(ROOT / f"{name}.py", folder)
+    recipe = (ROOT / "docs/recipes.md").read_text(encoding="utf-8").split("```")[1]
+    (folder / "corridor.py").write_text(recipe.removeprefix("python"))
+    flags = "--env", "corridor:Corridor-v0", "--steps", 20_000, "--workers", 2
+    result = python("a3c.py", *flags, cwd=folder, PYTHONPATH="", PYTHONIOENCODING="ascii")
+    assert result.stdout.endswith("mean score -5.0 over 20 episodes\n"), result.stderr
+    result = python("a3c.py", "--play", cwd=folder, PYTHONPATH="")
+    assert result.returncode == 1 and "copy pretrained/ here" in result.stderr

@@ -1,19 +1,57 @@
+"""What the docs show exists and runs."""
+
 import importlib
 import re
 
 import pytest
 from conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MODULES = "|".join(path.stem for path in ROOT.glob("*.py"))
+import experiment
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "pretrained/README.md"]
+SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
+MODULES = "|".join(SCRIPTS)
+TEXTS = [page.read_text(encoding="utf-8") for page in PAGES]
+TEXTS += [importlib.import_module(name).__doc__ for name in SCRIPTS]
+COMMAND = rf"python ({MODULES})\.py((?: [^\s`#]+)*)"  # up to a backtick, a comment or two blanks
+COMMANDS = sorted({command for text in TEXTS for command in re.findall(COMMAND, text)})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_snippets_run_and_names_and_links_exist(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
+def test_snippets_run_and_names_and_links_exist(page, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
     text = page.read_text(encoding="utf-8")
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, {})
     for module, name in re.findall(rf"`({MODULES})\.(?!py\b)(\w+)", text):
         assert hasattr(importlib.import_module(module), name)
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+
+
+@pytest.mark.parametrize(("name", "flags"), COMMANDS, ids=map("".join, COMMANDS))
+def test_commands(name, flags, command, no_figures, tmp_path, monkeypatch):
+    """Each runs at a tiny size. Of those that need Atari, a screen or a run, the flags are read."""
+    script = importlib.import_module(name)
+    (tmp_path / "my.txt").write_text("S . +1")
+    flags = flags.replace("FILE", "my.txt").replace("corridor:Corridor-v0", "FrozenLake")
+    if hasattr(script, "PRESETS"):
+        if name == "pg_pong" or re.search("Pong|Breakout|--(play|evaluate|sweep|workers)", flags):
+            asked, given = experiment.parse(script.build, script.train, flags.split())
+            settings = experiment.keywords(script.build) | experiment.keywords(script.train)
+            for text in asked.sweep or ():
+                experiment.sweep_values(text, settings | {"env": "", "frames": 4}, given)
+            if (asked.play or asked.evaluate) is True:
+                task = given.get("env", "Pong" if name == "pg_pong" else "CartPole")
+                assert experiment.pretrained(f"{name}.py", task).exists()
+        else:
+            tiny = "--steps 40 --episodes 1" + " --workers 1" * (name == "a3c")
+            assert "mean score" in command(script, f"{flags} {tiny}")
+    elif name == "environments" and "--episodes" not in flags:
+        assert "mean score" in command(script, f"{flags} --episodes 1")
+    else:
+        tiny = {"bandits": "--runs 5", "tabular": "" if "bias" in flags else "--episodes 5"}
+        tiny = "" if re.search("baseline|testbed", flags) else tiny.get(name, "")
+        assert command(script, f"{flags} {tiny}")

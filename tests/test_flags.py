@@ -1,17 +1,14 @@
 """Every numeric flag of every script, at zero, negative, NaN and huge: it runs, or says why not."""
 
-import contextlib
 import importlib
+import itertools
 import re
-import sys
 import warnings
 
 import gymnasium as gym
 import pytest
 from conftest import Counter, Rally
-from matplotlib.figure import Figure
 
-import experiment
 import nn
 
 gym.register("Counter-v0", Counter, disable_env_checker=True)
@@ -33,36 +30,46 @@ COMMANDS = {  # between them, they give every flag an effect
 }
 
 
-def run(name, flags):
-    script, sys.argv = importlib.import_module(name), [f"{name}.py", *flags]
-    if hasattr(script, "PRESETS"):
-        experiment.main(script.build, script.train, script.act, script.PRESETS)
-    else:
-        script.main()
+@pytest.mark.parametrize(
+    ("name", "usual"), [(name, usual) for name in COMMANDS for usual in COMMANDS[name]]
+)
+def test_extreme_values(name, usual, command, no_figures, monkeypatch, capsys):
+    monkeypatch.setattr(nn, "random_play", lambda env, *_, play=nn.random_play: play(env, 9, 0))
+    script = importlib.import_module(name)
+    with pytest.raises(SystemExit):
+        command(script, "--help")
+    flags = re.findall(r"\n  (--[\w-]+) (?:[NXM]\b|A,B|SEED|EPISODES)", capsys.readouterr().out)
+    assert len(flags) >= 2 and command(script, usual)
+    for flag, value in itertools.product(flags, ("0", "-1", "nan", "1e30", "1000000000000")):
+        try:
+            with warnings.catch_warnings(action="error"):
+                printed = command(script, f"{usual} {flag}={value}")
+        except SystemExit as stop:
+            assert re.fullmatch(r"error: .+", stop.code), (flag, value)
+        else:
+            assert value != "nan" and not re.search(r"\bnan\b", printed), (flag, value)
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "environments"])
+def test_an_output_folder_that_cannot_be_made(name, command, no_figures, tmp_path):
+    (tmp_path / "file").write_text("homework")
+    with pytest.raises(SystemExit, match=r"^error: [^\n]*--out$"):
+        command(importlib.import_module(name), f"{COMMANDS[name][0]} --out file/folder")
+    assert (tmp_path / "file").read_text() == "homework"
 
 
 @pytest.mark.parametrize(
-    ("name", "command"), [(name, command) for name in COMMANDS for command in COMMANDS[name]]
+    ("name", "flags", "remedy"),
+    [
+        ("dqn", "--env Pendulum", "a3c.py"),
+        ("policy_search", "--env Pendulum", "a3c.py"),
+        ("policy_search", "--env Spot-v0", "dqn.py"),
+        ("pg_pong", "--env Breakout", "dqn.py"),
+        ("a3c", "--still 0.5", "images only"),
+        ("tabular", "--env CartPole-v1", "dqn.py"),
+        ("mdp", "gym --env CartPole-v1", "tabular.py"),
+    ],
 )
-def test_extreme_values(name, command, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # these three only cost time
-    monkeypatch.setattr(experiment.Run, "draw", lambda run: None)
-    monkeypatch.setattr(nn, "random_play", lambda env, *_, play=nn.random_play: play(env, 9, 0))
-    with contextlib.suppress(SystemExit):
-        run(name, ["--help"])
-    flags = re.findall(r"\n  (--[\w-]+) (?:[NXM]\b|A,B|SEED|EPISODES)", capsys.readouterr().out)
-    run(name, command.split())
-    assert len(flags) >= 2
-    for flag in flags:
-        for value in ("0", "-1", "nan", "1e30", "1000000000000"):
-            capsys.readouterr()
-            try:
-                with warnings.catch_warnings(action="error"):
-                    run(name, [*command.split(), f"{flag}={value}"])
-            except SystemExit as stop:
-                assert re.fullmatch(r"error: .+", stop.code), (flag, value)
-            else:
-                assert value != "nan" and not re.search(r"\bnan\b", capsys.readouterr().out), flag
+def test_the_wrong_kind_of_environment(name, flags, remedy, command):
+    with pytest.raises(SystemExit, match=rf"^error: [^\n]*{remedy}"):
+        command(importlib.import_module(name), flags)

@@ -237,3 +237,9 @@ def test_one_thread_sets_and_restores_the_blas_threads():
     with nn.one_thread():
         assert threads() == 1
     assert threads() == before
+
+
+def test_still_scales_the_newest_frame_and_not_the_differences(rng):
+    x = rng.random((5, 6, 6, 6)).astype(np.float32)  # three frames of two colours
+    plain, faint = (nn.Motion(x, 3, still).forward(x)[0] for still in (1, 0.1))
+    assert faint == pytest.approx(plain * [1, 1, 1, 1, 0.1, 0.1], abs=1e-5)

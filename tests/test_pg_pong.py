@@ -90,3 +90,23 @@ def test_the_command_saves_an_agent_that_plays_the_same_again(tmp_path):
     assert result.stdout.endswith(f"mean score {score:.1f} over 1 episodes\n")
     assert not np.array_equal(net.params, pg_pong.build(env, hidden=20).params)
     assert "by pg_pong.py" in python(ROOT / "dqn.py", "--evaluate", "a", cwd=tmp_path).stderr
+
+
+def test_the_entropy_bonus_numerically():
+    net = nn.mlp([1, 1])
+    net.params[:] = 1.5, 0
+    slope = pg_pong.policy_gradient(net, np.ones((1, 1)), np.zeros(1), np.zeros(1), entropy=0.1)[0]
+    p = nn.sigmoid(1.5 + np.array([1e-6, -1e-6]))
+    H = -p * np.log(p) - (1 - p) * np.log(1 - p)
+    assert slope == pytest.approx(0.1 * (H[0] - H[1]) / 2e-6, rel=1e-4)
+
+
+def test_the_gain_spares_our_own_paddle_alone():
+    env = pg_pong.make_pong()
+    plain, gained = (pg_pong.build(env, hidden=8, gain=gain) for gain in (1, 8))
+    env.reset(seed=0)
+    x = [env.step(pg_pong.UP if t % 8 < 4 else pg_pong.DOWN)[0] for t in range(30)][-1]
+    paddle = x * (np.arange(80) >= 66)  # the ball is still in midfield
+    assert paddle.any() and (x - paddle).any()
+    assert gained.predict([x]) == pytest.approx(plain.predict([8 * x - 7 * paddle]), rel=1e-4)
+    assert nn.gradient_check(nn.SparseLinear(4, 3, gains=[1, 2, 3, 4]), np.eye(4) + 1) < 1e-6
