@@ -82,9 +82,14 @@ def plot_weights(file: IO[bytes], pictures: Mapping[str, Array]) -> None:
 
     figure = Figure(figsize=(9, 7.4))
     figure.subplots_adjust(0.01, 0.01, 0.99, 0.9, 0.05, 0.2)
-    figure.suptitle("Strongest hidden units: input weights along the tracks of a game (red +, blue -)")
+    figure.suptitle(
+        "Strongest hidden units: input weights along the tracks of a game (red +, blue -)"
+    )
     for i, (title, weights) in enumerate(pictures.items(), 1):
-        axes, limit = figure.add_subplot(3, 4, i, xticks=[], yticks=[]), 2 * weights[weights != 0].std()
+        axes, limit = (
+            figure.add_subplot(3, 4, i, xticks=[], yticks=[]),
+            2 * weights[weights != 0].std(),
+        )
         axes.imshow(weights, cmap="RdBu_r", vmin=-limit, vmax=limit)
         axes.set_title(title, size=10)
     figure.savefig(file, format="png")

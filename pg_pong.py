@@ -2,19 +2,19 @@
 
   python pg_pong.py                         learn to win, in minutes
   python pg_pong.py --play                  watch a converged agent, or name a run folder
-  python pg_pong.py --gain 1 --entropy 0    without the two additions
+  python pg_pong.py --gain 1 --entropy 0 --no-baseline --lr 2.5e-3     without the additions
 
-The original's game and settings, which need --steps 3e7 or so:
+For the original's game and settings, leave out the additions as above, and give these as well:
 
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --gain 1 --entropy 0
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
     import pg_pong
 
     env = pg_pong.make_pong()  # its observation is the difference of two 80x80 frames
-    net = pg_pong.build(env, hidden=200, gain=8, seed=0)
-    scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, entropy=0.03)  # a million, to win
+    net = pg_pong.build(env, hidden=200, seed=0)
+    scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, seed=0)  # a million steps, to win
 """
 
 from __future__ import annotations
@@ -71,6 +71,7 @@ def train(
     batch_games: int = 0,  # or, if not 0, after this many whole games
     restart: bool = True,  # returns restart at each point; otherwise they run to the game's end
     entropy: float = 0.0,  # addition: a bonus for staying undecided; it fades to 0 over the run
+    baseline: bool = False,  # addition: judge each return against what its frame led one to expect
     stop_at: float | None = None,  # stop once recent games average this score
     stop_games: int = 40,  # how many games count as recent
     start: int = 0,  # steps that are done already, when resuming
@@ -87,6 +88,7 @@ def train(
     games_per_update = batch_games or int(not restart)  # only a whole game shows its end
     x, score = env.reset(seed=int(rng.integers(2**31)))[0], 0.0
     xs, dlogps, rewards, grads = [], [], [], np.zeros_like(net.params)
+    surprise = Baseline().surprise
 
     while run.next_step():
         aprob = chance_of_up(net, x)
@@ -101,7 +103,8 @@ def train(
         enough = reward != 0 and len(xs) >= batch_steps
         if over if games_per_update else enough or truncated:
             discounted_epr = discount_rewards(rewards, gamma, restart)
-            discounted_epr -= discounted_epr.mean()  # a baseline: about half the actions are good
+            discounted_epr = surprise(np.array(xs), discounted_epr) if baseline else discounted_epr
+            discounted_epr -= discounted_epr.mean()  # so that about half the actions are good
             discounted_epr /= discounted_epr.std() + 1e-8
             bonus = entropy * (1 - run.step / steps)
             grads += policy_gradient(net, np.array(xs), np.array(dlogps), discounted_epr, bonus)
@@ -117,6 +120,23 @@ def train(
     return run.scores
 
 
+class Baseline:
+    """A linear guess at the return, from where things have just moved to. It is not saved.
+
+    Many rallies are won or lost whatever one does. Less the guess, their returns add no noise.
+    """
+
+    def __init__(self) -> None:
+        self.net = nn.Sequential(nn.SparseLinear(80 * 80, 1))
+        self.optimizer = nn.RMSProp(self.net.params, lr=0.01)
+
+    def surprise(self, xs: Array, returns: Array) -> Array:
+        error = returns - self.net(xs > 0)[:, 0]
+        self.net.backward(-error[:, None])
+        self.optimizer.step(self.net.grads)
+        return np.asarray(error)
+
+
 def build(
     env: gym.Env,
     *,
@@ -127,7 +147,7 @@ def build(
     """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero.
 
     Our paddle changes up to 32 pixels and the ball 4, so the network tends to learn one dance that
-    wins one serve, and to stay with it. A gain of about 8 makes it watch the ball.
+    wins one serve, and to stay with it. A gain of about 16 makes it watch the ball.
     """
     preprocess(env)
     nn.check_real(1e-3, 1e3, gain=gain)
@@ -180,10 +200,11 @@ def make_pong() -> gym.Env:
     return Difference(env)
 
 
-LR = 2e-3
+LR = 2.5e-3
+PONG = dict(gain=16, lr=1.3e-3, entropy=0.02, baseline=True)
 PRESETS: dict[str, dict[str, Any]] = {
-    "Pong": dict(gain=8, lr=LR, entropy=0.03, stop_at=19),
-    "sticky Pong": dict(gain=8, lr=LR, entropy=0.02, steps=3_000_000, stop_at=4, stop_games=20),
+    "Pong": dict(PONG, stop_at=19),
+    "sticky Pong": dict(PONG, steps=3_000_000, stop_at=4, stop_games=20),
 }
 
 
@@ -223,6 +244,7 @@ if __name__ == "__main__":
             if score is not None:
                 print(f"step {step:,}: score {score:g}", flush=True)
 
-        train(make_pong, build(make_pong(), gain=8), entropy=0.03, stop_at=19, log=show)
+        settings = dict(PRESETS["Pong"])
+        train(make_pong, build(make_pong(), gain=settings.pop("gain")), **settings, log=show)
     else:
         experiment.main(build, train, act, PRESETS, env="Pong")

@@ -26,7 +26,7 @@ def trpo():
 
 def pong():
     """The default run (20 minutes)."""
-    runs("pg_pong.py --episodes 30", 3, first=5000)
+    runs("pg_pong.py --episodes 30", 3, first=6000)
 
 
 def sticky():

@@ -58,7 +58,12 @@ def test_the_network_and_what_it_sees():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"batch_steps": 40}, {"batch_games": 2, "restart": False, "gamma": 0.3}]
+    "settings",
+    [
+        {"batch_steps": 40},
+        {"batch_steps": 40, "baseline": True, "entropy": 0.02},
+        {"batch_games": 2, "restart": False, "gamma": 0.3},
+    ],
 )
 def test_it_learns_and_a_seed_fixes_the_run(settings):
     nets = [pg_pong.build(Rally(), hidden=16) for _ in range(2)]
@@ -110,3 +115,11 @@ def test_the_gain_spares_our_own_paddle_alone():
     assert paddle.any() and (x - paddle).any()
     assert gained.predict([x]) == pytest.approx(plain.predict([8 * x - 7 * paddle]), rel=1e-4)
     assert nn.gradient_check(nn.SparseLinear(4, 3, gains=[1, 2, 3, 4]), np.eye(4) + 1) < 1e-6
+
+
+def test_the_baseline_learns_what_a_frame_foretells():
+    xs, baseline = np.eye(2, 6400, dtype=np.int8).reshape(2, 80, 80), pg_pong.Baseline()
+    errors = [baseline.surprise(xs, np.array([0.5, -1])) for _ in range(400)]
+    assert errors[0] == pytest.approx([0.5, -1], abs=0.02) and errors[-1] == pytest.approx(
+        0, abs=0.05
+    )
