@@ -587,7 +587,12 @@ class Run:
         stem = f"{Path(self.script).stem}-{environments.labels(self.env)[0]}"
         self.folder = self.in_place or claim_folder(self.out, stem, "scores.csv")
         self.facts = facts
-        self.save()
+        try:
+            self.save()
+        except OSError:
+            if not self.in_place:  # give the folder back, so that the same command can be retried
+                (self.folder / "scores.csv").unlink()
+            raise
         describe(self.env, self.net)
         words = " ".join(f"{name}={show(value)}" for name, value in self.settings.items())
         lines = textwrap.wrap(words, 66, break_on_hyphens=False)
@@ -756,6 +761,7 @@ def start_sweep(
     stem = f"{Path(script_name(build)).stem}-{'-'.join(axes) or 'seeds'}"
     folder = claim_folder(command.out, f"{stem}-sweep", "sweep.json")
     header = {"format": FORMAT, "script": Path(sys.argv[0]).name, "runs": plan}
+    (folder / "sweep.json").unlink()  # so that a full disk leaves the folder free for another try
     replace(folder / "sweep.json", lambda file: file.write(json.dumps(header, indent=2).encode()))
     sweep(folder, plan)
 

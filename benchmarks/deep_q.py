@@ -53,9 +53,11 @@ def breakout():
 
 
 def untuned():
-    """The Atari preset on three games that it was not tuned on, beside random play (40 minutes)."""
-    for game in ("Boxing", "Seaquest", "SpaceInvaders"):
-        runs(f"dqn.py --env {game} --steps 6e5", 1)
+    """The Atari preset on three games that it was not tuned on, beside random play (10 minutes)."""
+    games = "Boxing", "Seaquest", "SpaceInvaders"
+    flags = "--sweep", f"env={','.join(games)}", "--steps", "3e5", "--seed", "1000"
+    subprocess.run([sys.executable, ROOT / "dqn.py", *flags], check=True)
+    for game in games:
         command = [sys.executable, ROOT / "environments.py", game, "--episodes", "10"]
         subprocess.run(command, check=True)
 

@@ -15,8 +15,11 @@ import pytest
 from conftest import ROOT, python
 from PIL import Image
 
+import a3c
 import dqn
 import experiment
+import pg_pong
+import policy_search
 
 CLOSING = r"mean score -?\d+\.\d+ over \d+ episodes"
 QUICK = "--steps 600 --prefill 100 --episodes 2"
@@ -194,6 +197,9 @@ def test_a_full_disk_leaves_the_old_checkpoint(run, old, monkeypatch):
     with pytest.raises(SystemExit, match="No space left"):
         run("--resume old --steps 900")
     assert contents(old) == before
+    for _ in range(2):  # the second try is not told that the folder is taken
+        with pytest.raises(SystemExit, match="No space left"):
+            run("--out new")
 
 
 def endless(folder, save_every):
@@ -252,7 +258,8 @@ def test_help_explains_every_setting_on_any_console(tmp_path):
         assert re.search(rf"\n  {experiment.flag(name)}\b.*?\s\s+[a-zA-Z]", text), name
 
 
-def test_presets_name_real_settings():
-    functions = dqn.train, dqn.build, experiment.environments.make
+@pytest.mark.parametrize("script", [dqn, a3c, pg_pong, policy_search])
+def test_presets_name_real_settings(script):
+    functions = script.train, script.build, experiment.environments.make
     known = {name for function in functions for name in experiment.keywords(function)}
-    assert all(set(preset) <= known for preset in dqn.PRESETS.values())
+    assert all(set(preset) <= known for preset in script.PRESETS.values())
