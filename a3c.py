@@ -69,7 +69,8 @@ def worker(
             s = np.array([game.observation for game in games])
             policy = Policy(net.predict(s)[:, :-1])
             a = policy.likeliest() if on_trial else policy.sample(rng)
-            outcomes = map(nn.Game.step, games, Policy.actions(a, space))
+            moves = zip(games, Policy.actions(a, space), strict=True)
+            outcomes = [game.step(action) for game, action in moves]
             s2, r, ended, cut, score = zip(*outcomes, strict=True)
             r, over = np.array(r), np.logical_or(ended, cut)
             for i in np.flatnonzero(cut):  # a time limit is no ending: s2 keeps its value

@@ -250,7 +250,7 @@ def show(value: Any, separator: str = ",") -> str:
     """A setting as it would be typed."""
     if isinstance(value, list | tuple):
         return separator.join(show(item, ":") for item in value) or "none"
-    return f"{value:g}" if isinstance(value, float) else str(value).replace("None", "none")
+    return f"{value:.12g}" if isinstance(value, float) else str(value).replace("None", "none")
 
 
 def flag(name: str) -> str:

@@ -4,9 +4,9 @@
   python pg_pong.py --play                  watch a converged agent, or name a run folder
   python pg_pong.py --gain 1 --entropy 0 --no-baseline --lr 2.5e-3     without the additions
 
-For the original's game and settings, leave out the additions as above, and give these as well:
+The original's game and settings, which take days:
 
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7 --stop-at none --gain 1 --entropy 0 --no-baseline
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
@@ -15,7 +15,7 @@ Copy it with nn.py; the flags also need experiment.py, environments.py and displ
     env = pg_pong.make_pong()  # its observation is the difference of two 80x80 frames
     net = pg_pong.build(env, hidden=200, seed=0)
     scores = pg_pong.train(pg_pong.make_pong, net, steps=2000, seed=0)  # a million steps, to win
-"""
+"""  # noqa: E501
 
 from __future__ import annotations
 
