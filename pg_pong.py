@@ -204,7 +204,7 @@ LR = 2.5e-3
 PONG = dict(gain=16, lr=1.3e-3, entropy=0.02, baseline=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "Pong": dict(PONG, stop_at=19),
-    "sticky Pong": dict(PONG, steps=3_000_000, stop_at=4, stop_games=20),
+    "sticky Pong": dict(PONG, gain=2, lr=2e-3, entropy=0.01, steps=3_500_000, stop_at=4),
 }
 
 
