@@ -203,7 +203,7 @@ def train(
     envs: int = 4,  # addition: games that each worker plays side by side
     t_max: int = 8,  # steps in each game between updates
     gamma: float = 0.99,  # the discount
-    lr: float | None = None,  # the learning rate; if none, the optimizer's own
+    lr: float | None = None,  # the learning rate; above 2 workers, times sqrt(2 / workers)
     lr_end: float = 0.0,  # the share of lr that is left at the last step
     entropy: float = 0.0,  # addition: a bonus for an undecided policy, which explores
     gae: float = 1.0,  # addition: GAE's lambda; under 1, returns lean on the critic
@@ -248,7 +248,9 @@ def train(
     run = nn.Progress(*schedule, stop_at, stop_games, log, workers=workers)
     if run.stopped or start >= steps:
         return []
+    run.stop_games += workers * envs - 1  # the games under way were partly played by older weights
     shared = Shared(nn.Progress(*schedule, None, 1, None), workers)
+    shared.run.lr *= min(1, math.sqrt(2 / workers))  # more workers make staler gradients
     reports = job(0, shared) if workers == 1 else from_processes(job, shared, workers)
     with shared.lend(net), contextlib.closing(reports):
         for played, scores, stats in reports:

@@ -297,3 +297,13 @@ def test_the_wrong_network_or_actions():
     env.action_space = gym.spaces.MultiBinary(3)
     with pytest.raises(ValueError, match="cannot act in MultiBinary"):
         a3c.build(env)
+
+
+def test_many_workers_take_smaller_steps_and_a_longer_trial(monkeypatch):
+    monkeypatch.setattr(a3c, "from_processes", lambda job, shared, workers: job(0, shared))
+    for workers, step in ((2, 1), (8, 0.5)):
+        net = nn.mlp([1, 3])
+        net.params[:] = 0
+        settings = dict(workers=workers, envs=1, stop_at=1, stop_games=5)
+        scores = a3c.train(lambda: Counter(1, True), net, nn.SGD(net.params, 1), **settings)
+        assert net.params[-1] == step and len(scores) == 5 + workers - 1
