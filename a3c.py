@@ -450,14 +450,15 @@ def for_new_processes() -> Iterator[None]:
 LR = 4e-3
 # A row of settings per task, or else per kind of task. The rest are train's and build's defaults.
 # fmt: off
+CARTPOLE = dict(hidden=[32], lr=1e-2, t_max=32)
 VECTOR = dict(lr=2e-3, hidden=[64, 64], envs=8, entropy=0.01, gae=0.9)
 IMAGE = dict(size=48, frames=3, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
              lr=1e-3, envs=8, t_max=12, entropy=0.002, gae=0.9)
 ATARI = dict(IMAGE, size=64, frames=2, still=0.1, steps=4_000_000, lr=7e-4, entropy=0.005,
              clip_rewards=True, life_ends_episode=True)
 PRESETS: dict[str, dict[str, Any]] = {
-    "CartPole-v1": dict(lr=LR, stop_at=500),
-    "CartPole-v0": dict(lr=LR, stop_at=200),
+    "CartPole-v1": dict(CARTPOLE, stop_at=500),
+    "CartPole-v0": dict(CARTPOLE, stop_at=200),
     "Pendulum": dict(VECTOR, steps=200_000, lr=3e-3, t_max=4, gamma=0.9, entropy=0.05, gae=0.5),
     "Pong": dict(IMAGE, stop_at=20, stop_games=60),
     "Atari": ATARI,
@@ -472,8 +473,9 @@ if __name__ == "__main__":
     except ModuleNotFoundError as error:
         if len(sys.argv) > 1:
             sys.exit(f"error: {error}: flags need experiment.py, environments.py and display.py")
-        net = build(gym.make("CartPole-v1"))
-        scores = train(lambda: gym.make("CartPole-v1"), net, **PRESETS["CartPole-v1"])
+        settings = dict(PRESETS["CartPole-v1"])
+        net = build(gym.make("CartPole-v1"), hidden=settings.pop("hidden"))
+        scores = train(lambda: gym.make("CartPole-v1"), net, **settings)
         print(f"CartPole, {len(scores)} training games; the last scores:", *scores[-10:])
     else:
         experiment.main(build, train, act, PRESETS)

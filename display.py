@@ -6,6 +6,7 @@ Copy it with experiment.py and environments.py. Only the window needs a screen.
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Mapping
@@ -178,12 +179,23 @@ class Gif:
         return len(self.pictures) < GIF_FRAMES
 
     def add(self, picture: Image.Image) -> None:
-        self.pictures.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+        if not self.pictures:  # one palette for all is much faster: these colours, and a spread
+            own = picture.quantize(131, Image.Quantize.FASTOCTREE).getpalette() or []
+            spread = itertools.product((0, 64, 128, 192, 255), repeat=3)
+            self.palette = Image.new("P", (1, 1))
+            self.palette.putpalette([*own[: 3 * 131], *itertools.chain(*spread)])
+        self.pictures.append(picture.quantize(palette=self.palette, dither=Image.Dither.NONE))
 
     def save(self, file: IO[bytes]) -> None:
         first, *rest = self.pictures
         first.save(
-            file, "GIF", save_all=True, append_images=rest, duration=self.milliseconds, loop=0
+            file,
+            "GIF",
+            save_all=True,
+            append_images=rest,
+            duration=self.milliseconds,
+            loop=0,
+            optimize=False,
         )
 
 

@@ -1,6 +1,6 @@
 """The speed table of docs/benchmarks.md: python benchmarks/speed.py [CASE ...]
 
-Each row times a fixed amount of work, with nothing else running (6 minutes in all).
+Each row times a fixed amount of work, with nothing else running (4 minutes in all).
 """
 
 import contextlib
