@@ -56,6 +56,7 @@ FORMAT = 1  # of checkpoint.npz; docs/runs.md describes it
 OPTIMIZERS = {"rmsprop": nn.RMSProp, "sgd": nn.SGD}
 SAVE_EVERY = 15.0  # seconds
 PRETRAINED = Path(__file__).with_name("pretrained")
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 MAX_RUNS = 1000  # in one sweep
 
 
@@ -556,7 +557,7 @@ class Run:
 
         settings = pick(self.settings, train)
         make = functools.partial(make_env, self.settings, self.build)
-        handlers = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
+        handlers = {n: signal.signal(n, interrupt) for n in STOP_SIGNALS}
         try:
             train(make, self.net, self.optimizer, start=self.step, log=self.log, **settings)
         except FloatingPointError as error:
@@ -809,7 +810,7 @@ def sweep(folder: Path, plan: Plan) -> None:
     running: dict[subprocess.Popen, Settings] = {}
     failures = []
     print(f"sweep        {len(waiting)} runs in {folder}; each has a .log of its progress")
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handlers = {n: signal.signal(n, signal.default_int_handler) for n in STOP_SIGNALS}
     try:
         while waiting or running:
             wanted = sum(run["cores"] or nn.cores() for run in [*running.values(), *waiting[:1]])
@@ -826,7 +827,8 @@ def sweep(folder: Path, plan: Plan) -> None:
                     [f"{name}: {last.removeprefix('error: ')}"] if process.returncode else []
                 )
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         for process in running:  # a terminal's Ctrl-C has reached it too, and it is saving
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(2)

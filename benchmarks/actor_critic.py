@@ -37,10 +37,5 @@ def pong():
     runs("a3c.py --env Pong --workers 2 --episodes 30", 3, first=2000)
 
 
-def breakout():
-    """Breakout (25 minutes)."""
-    runs("a3c.py --env Breakout --workers 2 --episodes 20", 1)
-
-
 if __name__ == "__main__":
-    choose(cartpole, variants, pendulum, scaling, pong, breakout)
+    choose(cartpole, variants, pendulum, scaling, pong)

@@ -48,8 +48,8 @@ def sticky():
 
 
 def breakout():
-    """Breakout (35 minutes)."""
-    runs("dqn.py --env Breakout --episodes 20", 3)
+    """Breakout (15 minutes)."""
+    runs("dqn.py --env Breakout --episodes 20", 1, first=1001)
 
 
 def untuned():

@@ -112,8 +112,8 @@ def test_plain_s3_updates_after_t_max_steps_or_at_the_end():
 
 
 def test_a2c_learns_cartpole_and_a_seed_fixes_the_run():
-    nets = [a3c.build(cartpole()) for _ in range(2)]
-    runs = [a3c.train(cartpole, net, steps=20_000, workers=1, lr=0.01) for net in nets]
+    nets = [a3c.build(cartpole(), hidden=[32]) for _ in range(2)]
+    runs = [a3c.train(cartpole, net, steps=20_000, workers=1, lr=0.01, t_max=32) for net in nets]
     assert runs[0] == runs[1] and np.array_equal(nets[0].params, nets[1].params)
     assert np.mean(experiment.evaluate(cartpole(), nets[0], a3c.act, episodes=5)) > 120
 
