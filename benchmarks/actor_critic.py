@@ -12,8 +12,8 @@ def cartpole():
 
 
 def variants():
-    """A2C, plain S3, and eight workers, on CartPole (1 minute)."""
-    for flags in ("--workers 1", "--envs 1", "--workers 8"):
+    """A2C and eight workers, on CartPole (1 minute)."""
+    for flags in ("--workers 1", "--workers 8"):
         runs(f"a3c.py {flags}", 5, first=3000)
 
 
