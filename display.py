@@ -31,7 +31,7 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
 
     height = 3.6 + 1.3 * len(stats)
     figure = Figure(figsize=(7, height))
-    figure.subplots_adjust(0.12, 0.55 / height, 0.97, 1 - 0.4 / height, hspace=0.15)
+    figure.subplots_adjust(0.12, 0.55 / height, 0.94, 1 - 0.4 / height, hspace=0.15)
     ratios = [2.5] + [1] * len(stats)
     top, *others = figure.subplots(len(ratios), sharex=True, squeeze=False, height_ratios=ratios)[
         :, 0
