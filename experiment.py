@@ -195,6 +195,10 @@ def owners(build: Function, train: Function) -> list[Function]:
     return [common, *([] if optional(build, "preprocess") else [environments.make]), build, train]
 
 
+def default_settings(build: Function, train: Function) -> Settings:
+    return {k: v for function in owners(build, train) for k, v in keywords(function).items()}
+
+
 def optional(build: Function, name: str) -> Any:
     return build.__globals__.get(name)
 
@@ -273,7 +277,7 @@ def choose_settings(
     before = saved.settings if saved else {}
     name = {"env": default_env, **before, **flags}["env"]
     labels = task_labels(name)
-    defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
+    defaults = default_settings(build, train)
     preset = next((presets[label] for label in labels if label in presets), {})
     preset = presets.get((defaults | flags).get("method", ""), {}) | preset
     preset = {} if saved else preset  # a setting that is newer than the checkpoint stays off
@@ -738,7 +742,7 @@ def start_sweep(
     for name in ("--sweep", "--seeds", "--out"):
         own.add_argument(name)
     fixed = own.parse_known_args()[1]
-    defaults = {k: v for function in owners(build, train) for k, v in keywords(function).items()}
+    defaults = default_settings(build, train)
     axes = dict(sweep_values(text, defaults, flags) for text in command.sweep or ())
     if len(axes) < len(command.sweep or ()):
         refuse("a setting is swept twice: list all its values in one --sweep")
