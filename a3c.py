@@ -83,7 +83,8 @@ def worker(
         y = net(s.reshape(r.size, *s.shape[2:]))
         V_last = net.predict([game.observation for game in games])[:, -1]
         R = returns(r, over, y[:, -1].reshape(r.shape), V_last, gamma, gae)
-        stats, dy = losses(Policy, y, np.concatenate(a), R.ravel(), entropy)
+        bonus = entropy * max(1 - shared.T / shared.run.steps, 0)
+        stats, dy = losses(Policy, y, np.concatenate(a), R.ravel(), bonus)
         net.backward(dy)  # dθ and dθ_v, summed over the steps
         stats["staleness"] = shared.updates - updates_before  # by the others, since θ' = θ
         shared.update(rank, None if on_trial else net.grads, r.size)  # no lock, and no waiting
@@ -205,7 +206,7 @@ def train(
     gamma: float = 0.99,  # the discount
     lr: float | None = None,  # the learning rate; above 2 workers, times sqrt(2 / workers)
     lr_end: float = 0.0,  # the share of lr that is left at the last step
-    entropy: float = 0.0,  # addition: a bonus for an undecided policy, which explores
+    entropy: float = 0.0,  # addition: a bonus for an undecided policy; it fades to 0 over the run
     gae: float = 1.0,  # addition: GAE's lambda; under 1, returns lean on the critic
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
@@ -271,12 +272,13 @@ def build(
     hidden: Sequence[int] = (64,),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
     still: float = 1.0,  # images: the weight of the newest frame, beside what has moved
+    pool: int = 0,  # addition: sum up the last convolution in this many waves a side
     seed: int = 0,
 ) -> nn.Network:
     """An actor and a critic side by side. With convolutions, which are costly, they are one."""
     outputs = policy_outputs(env.action_space)
     if conv:
-        return nn.for_environment(env, outputs + 1, hidden, conv, seed, still)
+        return nn.for_environment(env, outputs + 1, hidden, conv, seed, still, pool)
     actor = nn.for_environment(env, outputs, hidden, conv, seed, still)
     return nn.Parallel(actor, nn.for_environment(env, 1, hidden, conv, seed + 1, still))
 
@@ -453,14 +455,14 @@ LR = 4e-3
 CARTPOLE = dict(hidden=[32], lr=1e-2, t_max=32)
 VECTOR = dict(lr=2e-3, hidden=[64, 64], envs=8, entropy=0.01, gae=0.9)
 IMAGE = dict(size=48, frames=3, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
-             lr=1e-3, envs=8, t_max=12, entropy=0.002, gae=0.9)
+             lr=1e-3, envs=8, t_max=12, entropy=0.01, gae=0.9)
 ATARI = dict(IMAGE, size=64, frames=2, still=0.1, steps=4_000_000, lr=7e-4, entropy=0.005,
              clip_rewards=True, life_ends_episode=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(CARTPOLE, stop_at=500),
     "CartPole-v0": dict(CARTPOLE, stop_at=200),
     "Pendulum": dict(VECTOR, steps=200_000, lr=3e-3, t_max=4, gamma=0.9, entropy=0.05, gae=0.5),
-    "Pong": dict(IMAGE, stop_at=20, stop_games=60),
+    "Pong": dict(IMAGE, stop_at=19.5, stop_games=40),
     "Atari": ATARI,
     "image": IMAGE,
     "vector": VECTOR,

@@ -38,7 +38,12 @@ Batch = tuple[Array, Array, Array, Array, Array]  # s, a, r, s2, discount: a row
 
 
 def td_loss(
-    net: nn.Network, target_net: nn.Network, batch: Batch, double: bool = False, huber: bool = False
+    net: nn.Network,
+    target_net: nn.Network,
+    batch: Batch,
+    double: bool = False,
+    huber: bool = False,
+    gap: float = 0.0,
 ) -> float:
     """The mean of td_error**2 / 2 over a batch (handbook §5.1); its gradient goes to net.grads."""
     s, a, r, s2, discount = batch  # discount is gamma, or 0 where the game ended
@@ -47,6 +52,8 @@ def td_loss(
     a2 = (net.predict(s2) if double else Q2).argmax(axis=1)
     target = r + discount * Q2[rows, a2]  # r + gamma max Q(s2, .), held constant
     Q = net(s)
+    if gap:
+        target -= gap * shortfall(Q, a)
     td_error = target - Q[rows, a]
     loss, slope = penalty(td_error, huber)
     dQ = np.zeros(Q.shape, Q.dtype)  # only the action that was played has a gradient
@@ -59,6 +66,15 @@ def penalty(td_error: Array, huber: bool) -> tuple[Array, Array]:
     """td_error**2 / 2 and its slope. Huber's version goes on in a straight line beyond 1."""
     slope = td_error.clip(-1, 1) if huber else td_error
     return slope * (td_error - slope / 2), slope
+
+
+def shortfall(Q: Array, a: Array) -> Array:
+    """How far each action's value is below the best one's.
+
+    One move seldom decides a game, so this is often smaller than the network's errors. Taking a
+    share of it off the target ("advantage learning") widens it, and the best action stays the best.
+    """
+    return np.asarray(Q.max(axis=1) - Q[np.arange(len(a)), a])
 
 
 def explore(Q: Array, epsilon: float, tau: float | None, rng: np.random.Generator) -> list[int]:
@@ -92,6 +108,7 @@ def train(
     quantiles: int = 0,  # QR-DQN, for a net that was built with as many
     n_step: int = 1,  # addition: sum n rewards before trusting Q, so news travels faster
     huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
+    gap: float = 0.0,  # addition: set the best action 1 / (1 - gap) times further ahead
     hold: int = 1,  # addition: repeat each action of the prefill this often, to get further
     envs: int = 1,  # addition: games played side by side, sharing a forward pass
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
@@ -109,6 +126,7 @@ def train(
     nn.check_whole(1, 256, envs=envs)
     nn.check_whole(0, quantiles=quantiles, seed=seed, start=start)
     nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
+    nn.check_real(0, 0.99, gap=gap)
     nn.check_real(0, 1e9, tau=tau)
     rng, rules = np.random.default_rng([seed, start]), (clip_rewards, life_ends_episode)
     games = [nn.Game(make_env(), int(rng.integers(2**31)), *rules) for _ in range(envs)]
@@ -131,7 +149,7 @@ def train(
         score = players[played % envs].play(actions[played % envs])  # stores (s, a, r, s2)
         # Learn from a random batch, unless a streak of good games is putting the agent to the test.
         if step % train_every == 0 and played + 1 >= prefill and replay and not run.streak:
-            run.stats["loss"] = loss(net, target_net, replay.sample(batch, rng), double, huber)
+            run.stats["loss"] = loss(net, target_net, replay.sample(batch, rng), double, huber, gap)
             run.descend(net.grads)
         if target_every and step % target_every == 0:
             target_net.params[:] = net.params
@@ -148,13 +166,14 @@ def build(
     hidden: Sequence[int] = (64, 64),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
     still: float = 1.0,  # images: the weight of the newest frame, beside what has moved
+    pool: int = 0,  # addition: sum up the last convolution in this many waves a side
     quantiles: int = 0,  # QR-DQN with this many per action, such as 32; 0: plain DQN
     seed: int = 0,
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
     outputs = nn.count_actions(env) * max(quantiles, 1)
-    return nn.for_environment(env, outputs, hidden, conv, seed, still)
+    return nn.for_environment(env, outputs, hidden, conv, seed, still, pool)
 
 
 def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:
@@ -174,6 +193,7 @@ def quantile_loss(
     batch: Batch,
     double: bool = False,
     huber: bool = False,
+    gap: float = 0.0,
     *,
     quantiles: int,
 ) -> float:
@@ -188,6 +208,8 @@ def quantile_loss(
     a2 = (net.predict(s2).reshape(shape) if double else Z2).sum(axis=2).argmax(axis=1)
     target = r[:, None] + discount[:, None] * Z2[rows, a2]
     Z = net(s).reshape(shape)
+    if gap:
+        target -= gap * shortfall(Z.mean(axis=2), a)[:, None]
     td_error = target[:, :, None] - Z[rows, a][:, None, :]  # [transition, target, quantile]
     p = (np.arange(quantiles, dtype=Z.dtype) + 0.5) / quantiles
     weight = np.abs(p - (td_error < 0)) / (len(a) * quantiles)
@@ -284,7 +306,8 @@ VECTOR = dict(steps=100_000, lr=2e-3, n_step=3, batch=64, train_every=4, target_
 IMAGE = dict(size=64, frames=4, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=500_000,
              lr=5e-4, n_step=5, huber=True, envs=8, batch=64, train_every=16, target_every=1000,
              memory=100_000, prefill=2_000, explore_steps=50_000)
-ATARI = dict(IMAGE, size=48, frames=2, still=0.07, lr=4e-4, explore_steps=20_000,
+ATARI = dict(IMAGE, frames=2, still=0.07, pool=6, hidden=[128, 128], steps=400_000,
+             optimizer="adam", lr=1e-3, n_step=3, gap=0.6, explore_steps=20_000,
              clip_rewards=True, life_ends_episode=True)
 # Pong has a few rare starts, which an agent may still lose: it takes many games to meet them all.
 PONG = dict(IMAGE, size=48, steps=300_000, lr=1.5e-3, n_step=12, train_every=12, memory=30_000,
@@ -298,7 +321,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "Pong": PONG,
     "sticky Pong": dict(PONG, steps=550_000, lr=1e-3, memory=100_000, stop_at=15,
                         stop_games=16),
-    "Breakout": dict(ATARI, size=64),
     "Atari": ATARI,
     "image": IMAGE,
     "vector": VECTOR,
@@ -308,8 +330,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def unused(settings: dict[str, Any]) -> dict[str, str]:
     """The settings that others switch off, so that a flag is never accepted and then ignored."""
-    softmax = settings["tau"] is not None
-    return {"epsilon": "with --tau", "explore_steps": "with --tau"} if softmax else {}
+    off = {} if settings["conv"] else {"pool": "without --conv"}
+    if settings["tau"] is not None:
+        off |= {"epsilon": "with --tau", "explore_steps": "with --tau"}
+    return off
 
 
 if __name__ == "__main__":

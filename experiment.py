@@ -53,7 +53,7 @@ Function = Callable[..., Any]
 Settings = dict[str, Any]
 
 FORMAT = 1  # of checkpoint.npz; docs/runs.md describes it
-OPTIMIZERS = {"rmsprop": nn.RMSProp, "sgd": nn.SGD}
+OPTIMIZERS = {"rmsprop": nn.RMSProp, "adam": nn.Adam, "sgd": nn.SGD}
 SAVE_EVERY = 15.0  # seconds
 PRETRAINED = Path(__file__).with_name("pretrained")
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -185,7 +185,7 @@ def common(
     *,
     env: str = "",  # a Gymnasium id, module:Id, or a short name such as Pong
     seed: int = 0,  # the same seed gives the same run
-    optimizer: Literal["rmsprop", "sgd"] = "rmsprop",  # rmsprop or sgd
+    optimizer: Literal["rmsprop", "adam", "sgd"] = "rmsprop",  # rmsprop, adam or sgd
 ) -> None:
     """The settings that every script has."""
 

@@ -115,9 +115,11 @@ class Conv2d(Linear):
     A side of n pixels becomes (n - kernel) // stride + 1.
     """
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = True
+    ) -> None:
         check_whole(1, 10_000, kernel=kernel, stride=stride)
-        super().__init__(kernel * kernel * inputs, outputs)
+        super().__init__(kernel * kernel * inputs, outputs, bias)
         self.W = self.W.reshape(kernel, kernel, inputs, outputs)
         self.stride = stride
 
@@ -138,7 +140,8 @@ class Conv2d(Linear):
         batch, rows, columns, size = patches.shape
         patches = patches.reshape(-1, size)
         y = (patches @ self.W.reshape(size, outputs)).reshape(batch, rows * columns * outputs)
-        y += self.b[None].repeat(rows * columns, axis=0).ravel()  # NumPy adds long rows faster
+        if self.bias:
+            y += self.b[None].repeat(rows * columns, axis=0).ravel()  # NumPy adds long rows faster
         return y.reshape(batch, rows, columns, outputs), (patches, x.shape)
 
     def backward(self, cache: Any, dy: Array) -> Array:
@@ -156,7 +159,7 @@ class Conv2d(Linear):
         return dx
 
     def weight_gradients(self, cache: Any, dy: Array) -> None:
-        super().weight_gradients(cache[0], dy.reshape(-1, len(self.b)))
+        super().weight_gradients(cache[0], dy.reshape(-1, dy.shape[3]))
 
     def __repr__(self) -> str:
         k, _, inputs, outputs = self.W.shape
@@ -218,6 +221,31 @@ class Flatten(Layer):
 
     def backward(self, shape: tuple[int, ...], dy: Array) -> Array:
         return dy.reshape(shape)
+
+
+class CosinePool(Layer):
+    """Sum each channel of an image against cos(i π y) cos(j π x), for i + j < waves.
+
+    Flatten gives each place weights of its own, so each must be learned apart. These few broad
+    waves say where a thing is by numbers that change smoothly, and so one place teaches the next.
+    """
+
+    def __init__(self, height: int, width: int, waves: int) -> None:
+        check_whole(1, 100, pool=waves)
+        y, x = ((np.arange(side) + 0.5) / side for side in (height, width))
+        pairs = [(i, j) for i in range(height) for j in range(width) if i + j < waves]
+        basis = [
+            np.outer(np.cos(i * np.pi * y), np.cos(j * np.pi * x)) / (1 + i + j) for i, j in pairs
+        ]
+        self.shape, self.basis = (height, width), np.reshape(basis, (len(pairs), -1)).astype("f")
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        if x.shape[1:-1] != self.shape:
+            raise self.wrong_shape(x, *self.shape, "channels")
+        return self.basis @ x.reshape(len(x), -1, x.shape[3]), x.shape  # (batch, waves, channels)
+
+    def backward(self, shape: tuple[int, ...], dy: Array) -> Array:
+        return np.reshape(self.basis.T @ dy, shape)
 
 
 class Pad(Layer):
@@ -361,8 +389,9 @@ class Network(Layer):
             else:
                 setattr(layer, name, params[start:end].reshape(shape))
                 setattr(layer, "d" + name, grads[start:end].reshape(shape))
-        self.input_type = None if isinstance(self.layers[0], SparseLinear) else params.dtype
         self.first_learner = min((self.layers.index(one) for one, _ in self.weights()), default=0)
+        sparse = isinstance(self.layers[self.first_learner], SparseLinear)
+        self.input_type = None if sparse else params.dtype
 
     @property
     def constants(self) -> list[Array]:
@@ -456,7 +485,7 @@ def sample(probabilities: Array, rng: np.random.Generator) -> Array:
     return (probabilities[:, :-1].cumsum(axis=1) <= rng.random((len(probabilities), 1))).sum(axis=1)
 
 
-# Optimisers. Both descend, in place. `step` may be given this step's learning rate.
+# Optimisers. All descend, in place. `step` may be given this step's learning rate.
 
 
 class SGD:
@@ -488,7 +517,10 @@ class RMSProp(SGD):
         self.state = [np.zeros_like(params), np.zeros(1)]
 
     def step(self, grads: Array, lr: float | None = None) -> None:
-        squares, weight = self.state
+        self.move(grads, grads, lr)
+
+    def move(self, direction: Array, grads: Array, lr: float | None) -> None:
+        squares, weight = self.state[:2]
         weight[0] = total = self.decay * weight.item() + 1
         rate = float(self.lr if lr is None else lr) * math.sqrt(total)
         for start in range(0, len(grads), 32_768):  # in pieces that stay in the processor's cache
@@ -499,9 +531,33 @@ class RMSProp(SGD):
             sum_of_squares *= self.decay
             work += sum_of_squares  # our own copy has g**2 in it, whatever other workers overwrite
             sum_of_squares[:] = work
-            np.divide(g, np.sqrt(work, out=work), out=work)
+            np.divide(direction[piece], np.sqrt(work, out=work), out=work)
             work *= rate
             self.params[piece] -= work
+
+
+class Adam(RMSProp):
+    """RMSProp along a running mean of the gradients, in which their noise partly cancels."""
+
+    def __init__(
+        self,
+        params: Array,
+        lr: float = 1e-3,
+        decay: float = 0.99,
+        eps: float = 1e-8,
+        momentum: float = 0.9,
+    ) -> None:
+        super().__init__(params, lr, decay, eps)
+        check_real(0, 1, momentum=momentum)
+        self.momentum = float(momentum)
+        self.state += [np.zeros_like(params), np.zeros(1)]
+
+    def step(self, grads: Array, lr: float | None = None) -> None:
+        sum_of_grads, weight = self.state[2:]
+        weight[0] = total = self.momentum * weight.item() + 1
+        sum_of_grads *= self.momentum
+        sum_of_grads += grads + 1e-30  # keeps the sum clear of slow denormal numbers
+        self.move(sum_of_grads, grads, (self.lr if lr is None else lr) / total)
 
 
 def clip_gradient(grads: Array, max_norm: float) -> float:
@@ -554,10 +610,12 @@ def for_environment(
     conv: Sequence[Sequence[int]],
     seed: int,
     still: float = 1.0,
+    pool: int = 0,
 ) -> Sequential:
     """A network for a Gymnasium environment: input scaling, convolutions, then dense layers.
 
     `conv` holds (filters, kernel, stride) per layer. The scaling is measured on random play.
+    With `pool` waves the convolutions have no bias, so that empty background adds nothing to a sum.
     """
     space = env.observation_space
     if type(space).__name__ == "Discrete":
@@ -579,8 +637,11 @@ def for_environment(
             )
         spare = [(kernel - side) % stride for side in shape[:2]]
         layers += [Pad(*spare)] if any(spare) else []
-        layers += [Conv2d(shape[2], filters, kernel, stride), ReLU()]
+        layers += [Conv2d(shape[2], filters, kernel, stride, bias=not pool), ReLU()]
         shape = (*(math.ceil((side - kernel) / stride) + 1 for side in shape[:2]), filters)
+    if pool and conv:
+        layers += [pooling := CosinePool(shape[0], shape[1], pool)]
+        shape = len(pooling.basis), shape[2]
     layers += [Flatten()] if len(shape) > 1 else []
     return Sequential(*layers, *dense_layers([math.prod(shape), *hidden, outputs]), seed=seed)
 
@@ -756,6 +817,7 @@ def main() -> None:
         (layer, rows) for layer in (Linear(4, 3), SparseLinear(4, 3), ReLU(), Tanh())
     ]
     checks += [(layer, images) for layer in (Conv2d(3, 4, 3, 2), Flatten(), Pad(1, 2))]
+    checks += [(CosinePool(9, 8, 3), images)]
     checks += [(Parallel(mlp([4, 8, 2]), mlp([4, 8, 1], Tanh)), rows), (convolutional, images)]
     print("Backward passes against finite differences (right is under 1e-6):")
     errors = [gradient_check(layer, x) for layer, x in checks]

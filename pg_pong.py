@@ -2,11 +2,11 @@
 
   python pg_pong.py                         learn to win, in minutes
   python pg_pong.py --play                  watch a converged agent, or name a run folder
-  python pg_pong.py --gain 1 --entropy 0 --no-baseline --lr 2.5e-3     without the additions
+  python pg_pong.py --gain 1 --no-trail --entropy 0 --no-baseline --lr 2.5e-3     no additions
 
 The original's game and settings, which take days:
 
-  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7 --stop-at none --gain 1 --entropy 0 --no-baseline
+  python pg_pong.py --env Pong-v0 --lr 1e-4 --lr-end 1 --batch-games 10 --steps 3e7 --stop-at none --gain 1 --no-trail --entropy 0 --no-baseline --gamma 0.99
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 
@@ -31,6 +31,7 @@ import nn
 from nn import Array
 
 UP, DOWN = 2, 3
+THEIRS, OURS = [8, 9], [70, 71]  # the columns of the paddles
 
 
 def policy_gradient(
@@ -142,19 +143,31 @@ def build(
     *,
     hidden: int = 200,  # ReLU units
     gain: float = 1.0,  # addition: scale up every pixel but those of our own paddle
+    ball_only: bool = False,  # the gain spares the opponent's paddle too
+    trail: bool = False,  # addition: read a difference of +1 as 2, and -1 as 1
     seed: int = 0,
 ) -> nn.Sequential:
     """From the 6,400 differences to z, the logit of going up. Few of them are ever non-zero.
 
-    Our paddle changes up to 32 pixels and the ball 4, so the network tends to learn one dance that
-    wins one serve, and to stay with it. A gain of about 16 makes it watch the ball.
+    A paddle changes up to 32 pixels and the ball 4, so the network tends to learn one dance that
+    wins one serve, and to stay with it. A gain of about 12 makes it watch the ball.
     """
     preprocess(env)
     nn.check_real(1e-3, 1e3, gain=gain)
     gains = np.full((80, 80), float(gain))
-    gains[:, 70:72] = 1  # the columns of our paddle
-    first = nn.SparseLinear(80 * 80, hidden, gains.ravel())
-    return nn.Sequential(first, nn.ReLU(), nn.Linear(hidden, 1, bias=False), seed=seed)
+    gains[:, OURS + THEIRS if ball_only else OURS] = 1
+    layers = nn.SparseLinear(80 * 80, hidden, gains.ravel()), nn.ReLU(), nn.Linear(hidden, 1, False)
+    return nn.Sequential(*([Trail()] if trail else []), *layers, seed=seed)
+
+
+class Trail(nn.Layer):
+    """Show what moves as a bright head with a dim tail.
+
+    In a difference, +1 and -1 lie side by side, so smooth weights cancel and see no position.
+    """
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        return np.abs(x) + (x > 0), None
 
 
 def chance_of_up(net: nn.Network, x: Array) -> float:
@@ -201,10 +214,12 @@ def make_pong() -> gym.Env:
 
 
 LR = 2.5e-3
-PONG = dict(gain=16, lr=1.3e-3, entropy=0.02, baseline=True)
+PONG = dict(gain=12, ball_only=True, trail=True, lr=7e-4, lr_end=0.0, entropy=0.005, baseline=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "Pong": dict(PONG, stop_at=19),
-    "sticky Pong": dict(PONG, gain=2, lr=2e-3, entropy=0.01, steps=3_500_000, stop_at=4),
+    "sticky Pong": dict(
+        PONG, steps=3_000_000, gamma=0.98, batch_steps=2000, entropy=0.03, stop_at=4, stop_games=20
+    ),
 }
 
 
@@ -223,7 +238,7 @@ def unit_pictures(net: Any) -> dict[str, Array]:
     for _ in range(500):
         x = env.step(act(net, x, None, rng))[0]
         seen |= x != 0
-    W1, W2 = net.layers[0].W.T.reshape(-1, 80, 80) * seen, net.layers[2].W[:, 0]
+    W1, W2 = net.layers[-3].W.T.reshape(-1, 80, 80) * seen, net.layers[-1].W[:, 0]
     order = np.argsort(-W2 * W1[:, :, 12:68].std(axis=(1, 2)))  # between the paddles
     return {f"unit {i}: {'up' if W2[i] > 0 else 'down'}": W1[i] for i in (*order[:6], *order[-6:])}
 
@@ -245,6 +260,7 @@ if __name__ == "__main__":
                 print(f"step {step:,}: score {score:g}", flush=True)
 
         settings = dict(PRESETS["Pong"])
-        train(make_pong, build(make_pong(), gain=settings.pop("gain")), **settings, log=show)
+        inputs = {name: settings.pop(name) for name in ("gain", "ball_only", "trail")}
+        train(make_pong, build(make_pong(), **inputs), **settings, log=show)
     else:
         experiment.main(build, train, act, PRESETS, env="Pong")

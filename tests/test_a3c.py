@@ -150,8 +150,10 @@ def test_two_workers_learn_in_place_and_leave_nothing_behind(monkeypatch):
     assert dict(os.environ) == before and not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("Optimizer", [nn.SGD, nn.RMSProp])
-def test_an_update_by_one_worker_is_seen_by_another(Optimizer):
+@pytest.mark.parametrize(
+    ("Optimizer", "end"), [(nn.SGD, -0.3), (nn.RMSProp, -0.22631), (nn.Adam, -0.19639)]
+)
+def test_an_update_by_one_worker_is_seen_by_another(Optimizer, end):
     def job(rank, shared):
         while shared.updates < rank:
             time.sleep(0.001)
@@ -167,7 +169,7 @@ def test_an_update_by_one_worker_is_seen_by_another(Optimizer):
     for gradient in (1, 2):
         alone.step(np.full(2, gradient, np.float32))
     assert saw == pytest.approx((0, -0.1)) and net.params == pytest.approx(alone.params)
-    assert net.params[0] == pytest.approx(-0.3 if Optimizer is nn.SGD else -0.22631, abs=1e-5)
+    assert net.params[0] == pytest.approx(end, abs=1e-5)
     assert len({os.getpid(), *pids}) == 3 and threads == ("1", "1")
 
 
@@ -307,3 +309,11 @@ def test_many_workers_take_smaller_steps_and_a_longer_trial(monkeypatch):
         settings = dict(workers=workers, envs=1, stop_at=1, stop_games=5)
         scores = a3c.train(lambda: Counter(1, True), net, nn.SGD(net.params, 1), **settings)
         assert net.params[-1] == step and len(scores) == 5 + workers - 1
+
+
+def test_the_entropy_bonus_fades_to_nothing(monkeypatch):
+    bonuses, losses = [], a3c.losses
+    monkeypatch.setattr(a3c, "losses", lambda *args: bonuses.append(args[-1]) or losses(*args))
+    net = a3c.build(Counter())
+    a3c.train(lambda: Counter(99), net, steps=8, workers=1, envs=1, t_max=2, entropy=0.4)
+    assert bonuses == pytest.approx([0.4, 0.3, 0.2, 0.1])

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -253,9 +254,9 @@ def test_online_updates_find_the_lakes_true_value():
     assert experiment.evaluate(lake(), net, dqn.act, episodes=1) == [1]
 
 
-@pytest.mark.parametrize("shape", [(10, 10), (10, 10, 3)])
-def test_learns_from_grey_and_colour_images(shape):
-    net = dqn.build(Spot(shape), conv=[(8, 3, 2)], hidden=[16])
+@pytest.mark.parametrize(("shape", "pool"), [((10, 10), 0), ((10, 10, 3), 0), ((10, 10), 3)])
+def test_learns_from_grey_and_colour_images(shape, pool):
+    net = dqn.build(Spot(shape), conv=[(8, 3, 2)], hidden=[16], pool=pool)
     dqn.train(lambda: Spot(shape), net, steps=1500, prefill=100, batch=32)
     assert np.mean(experiment.evaluate(Spot(shape), net, dqn.act, episodes=100)) > 0.9
 
@@ -269,6 +270,7 @@ def test_learns_from_grey_and_colour_images(shape):
         {"gamma": float("nan")},
         {"lr": -1},
         {"epsilon": 2},
+        {"gap": 1},
         {"tau": float("inf")},
         {"memory": 10**13},
         {"batch": 0},
@@ -297,3 +299,14 @@ def test_a_nan_loss_stops_before_it_spoils_the_weights():
     with pytest.raises(FloatingPointError, match="NaN"):
         dqn.train(lambda: Counter(reward=float("nan")), net, prefill=0)
     assert np.isfinite(net.params).all()
+
+
+@pytest.mark.parametrize("quantiles", [0, 1])
+def test_the_gap_keeps_the_best_value_and_sets_the_others_further_back(quantiles):
+    net, s = table([0, 0, 0]), np.zeros(3, int)
+    batch = s, np.arange(3), np.array([1.0, 0.9, 0.5]), s, np.zeros(3)
+    loss = partial(dqn.quantile_loss, quantiles=1) if quantiles else dqn.td_loss
+    for _ in range(400):
+        loss(net, net, batch, huber=True, gap=0.75)
+        net.params -= net.grads
+    assert net.predict([0])[0] == pytest.approx([1, 0.6, -1], abs=1e-3)  # 4 times as far

@@ -243,3 +243,43 @@ def test_still_scales_the_newest_frame_and_not_the_differences(rng):
     x = rng.random((5, 6, 6, 6)).astype(np.float32)  # three frames of two colours
     plain, faint = (nn.Motion(x, 3, still).forward(x)[0] for still in (1, 0.1))
     assert faint == pytest.approx(plain * [1, 1, 1, 1, 0.1, 0.1], abs=1e-5)
+
+
+def test_adam_matches_its_formula(rng):
+    params, expected, m, v = np.zeros((4, 40_000))
+    optimizer = nn.Adam(params, lr=0.01, decay=0.95, momentum=0.8)
+    for t, g in enumerate(rng.standard_normal((4, 40_000)), 1):
+        optimizer.step(g)
+        m, v = 0.8 * m + 0.2 * g, 0.95 * v + 0.05 * g * g
+        expected -= 0.01 * m / (1 - 0.8**t) / np.sqrt(v / (1 - 0.95**t) + 1e-16)
+    assert np.allclose(params, expected)
+
+
+def test_adam_never_holds_denormals():
+    optimizer = nn.Adam(np.zeros(1, np.float32), momentum=0.5)
+    for g in [1] + [0] * 140:
+        optimizer.step(np.array([g], np.float32))
+    assert optimizer.state[2] > np.finfo(np.float32).tiny
+
+
+def test_pooling_turns_a_place_into_its_cosines():
+    x = np.zeros((1, 3, 2, 2))
+    x[0, 0, 1, 1] = 4  # at y = 1/6 and x = 3/4, in the second channel
+    y = nn.CosinePool(3, 2, waves=2).forward(x)[0][0]
+    assert y[:, 1] == pytest.approx([4, -(2**0.5), 3**0.5]) and not y[:, 0].any()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_pooling_has_the_right_gradient_and_with_enough_waves_loses_nothing(seed):
+    rng = np.random.default_rng(seed)
+    height, width, waves = rng.integers(1, 7, 3).tolist()
+    x = rng.standard_normal((2, height, width, 3))
+    assert nn.gradient_check(nn.CosinePool(height, width, waves), x) < 1e-6
+    full = nn.CosinePool(height, width, 20).basis
+    assert len(full) == np.linalg.matrix_rank(full) == height * width
+
+
+def test_a_convolution_without_bias(rng):
+    layer = nn.Conv2d(2, 3, kernel=2, bias=False)
+    assert nn.Sequential(layer).params.size == 24
+    assert nn.gradient_check(layer, rng.standard_normal((2, 4, 5, 2))) < 1e-6

@@ -123,3 +123,11 @@ def test_the_baseline_learns_what_a_frame_foretells():
     assert errors[0] == pytest.approx([0.5, -1], abs=0.02) and errors[-1] == pytest.approx(
         0, abs=0.05
     )
+
+
+def test_the_presets_inputs():
+    env, x = pg_pong.make_pong(), np.zeros((2, 80, 80), np.int8)
+    places = [10, 30, 41, 40, 50, 60], [8, 9, 33, 32, 70, 71]  # their paddle, the ball and ours
+    x[0][places], x[1][places] = [1, -1, 1, -1, 1, -1], [2, 1, 24, 12, 2, 1]
+    net = pg_pong.build(env, hidden=8, gain=12, ball_only=True, trail=True)
+    assert net.predict(x[:1]) == pytest.approx(pg_pong.build(env, hidden=8).predict(x[1:]))
