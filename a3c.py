@@ -456,7 +456,7 @@ CARTPOLE = dict(hidden=[32], lr=1e-2, t_max=32)
 VECTOR = dict(lr=2e-3, hidden=[64, 64], envs=8, entropy=0.01, gae=0.9)
 IMAGE = dict(size=48, frames=3, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=1_500_000,
              lr=1e-3, envs=8, t_max=12, entropy=0.01, gae=0.9)
-ATARI = dict(IMAGE, size=64, frames=2, still=0.1, steps=4_000_000, lr=7e-4, entropy=0.005,
+ATARI = dict(IMAGE, size=64, frames=2, still=0.1, pool=6, hidden=[128, 128], steps=3_000_000,
              clip_rewards=True, life_ends_episode=True)
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(CARTPOLE, stop_at=500),
@@ -468,6 +468,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "vector": VECTOR,
 }
 # fmt: on
+
+
+def unused(settings: dict[str, Any]) -> dict[str, str]:
+    return {} if settings["conv"] else {"pool": "without --conv"}
+
 
 if __name__ == "__main__":
     try:

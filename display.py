@@ -41,13 +41,18 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
     top.plot(steps, scores, ".", color=BLUE, alpha=0.35, markersize=4, label="one training game")
     top.plot(steps, mean, color=ORANGE, linewidth=2, label=f"mean of the last {window}")
     top.set(title=title, ylabel="score")
-    top.legend(loc="lower right")
+    top.legend(loc="upper left")
     for axes, (name, rows) in zip(others, stats.items(), strict=True):
         axes.plot(rows[:, 0], rows[:, 1], color=BLUE, linewidth=1)
         axes.set_ylabel(name.replace("_", " "))
     figure.axes[-1].set_xlabel("steps")
-    figure.axes[-1].xaxis.set_major_formatter("{x:,.0f}")
+    figure.axes[-1].xaxis.set_major_formatter(short_number)
     figure.savefig(file, format="png")
+
+
+def short_number(x: float, position: int = 0) -> str:
+    """A tick's label: in full, millions would run into each other."""
+    return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"
 
 
 def recent_mean(scores: Array) -> tuple[Array, int]:
@@ -73,7 +78,7 @@ def plot_sweep(file: IO[bytes], title: str, curves: Mapping[str, list[Array]]) -
             axes.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.2, linewidth=0)
             axes.legend(title="mean, and worst to best seed")
     axes.set(title=title, xlabel="steps", ylabel="score of recent training games")
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter(short_number)
     figure.savefig(file, format="png")
 
 

@@ -5,7 +5,7 @@
   python dqn.py --play runs/dqn-Pong-1      watch what it has learned
   python dqn.py --tau 10 --target-every 0 --train-every 1 --prefill 0     handbook §5.3, exactly
   python dqn.py --memory 1 --batch 1 --train-every 1 --target-every 0     §5.1: no replay
-  python dqn.py --env Breakout --conv 16:4:4,32:3:1,32:3:1 --hidden 128,128 --frames 2
+  python dqn.py --env Breakout --conv 16:4:4,32:3:1,32:3:1 --hidden 256 --frames 4
 
 Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
 

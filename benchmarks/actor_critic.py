@@ -5,7 +5,7 @@ from measure import choose, median, runs, speed, time_to
 
 def cartpole():
     """The default run, beside Stable-Baselines3's A2C (3 minutes)."""
-    ours, theirs = runs("a3c.py", 10, first=3000), runs("benchmarks/peer.py --method a2c", 10)
+    ours, theirs = runs("a3c.py", 10, first=4000), runs("benchmarks/peer.py --method a2c", 10)
     print(f"475 comes {time_to(475, theirs) / time_to(475, ours):.1f}x sooner")
     ratio = median(theirs, "training_seconds") / median(ours, "training_seconds")
     print(f"without imports, plots and the closing games: {ratio:.1f}x")
@@ -14,7 +14,7 @@ def cartpole():
 def variants():
     """A2C and eight workers, on CartPole (1 minute)."""
     for flags in ("--workers 1", "--workers 8"):
-        runs(f"a3c.py {flags}", 5, first=3000)
+        runs(f"a3c.py {flags}", 5, first=4000)
 
 
 def pendulum():
@@ -33,9 +33,14 @@ def scaling():
 
 
 def pong():
-    """Pong (25 minutes)."""
-    runs("a3c.py --env Pong --workers 2 --episodes 30", 3, first=2000)
+    """Pong (20 minutes)."""
+    runs("a3c.py --env Pong --workers 2 --episodes 30", 3, first=3000)
+
+
+def breakout():
+    """Breakout (20 minutes)."""
+    runs("a3c.py --env Breakout --workers 2 --episodes 20", 1, first=2000)
 
 
 if __name__ == "__main__":
-    choose(cartpole, variants, pendulum, scaling, pong)
+    choose(cartpole, variants, pendulum, scaling, pong, breakout)

@@ -48,14 +48,19 @@ def sticky():
 
 
 def breakout():
-    """Breakout (15 minutes)."""
-    runs("dqn.py --env Breakout --episodes 20", 1, first=1001)
+    """Breakout (30 minutes)."""
+    runs("dqn.py --env Breakout --episodes 20", 3, first=3000)
+
+
+def best():
+    """The longer Breakout run, which made the shipped agent (35 minutes)."""
+    runs("dqn.py --env Breakout --steps 1.5e6 --memory 2e5 --episodes 30", 1, first=2000)
 
 
 def untuned():
-    """The Atari preset on three games that it was not tuned on, beside random play (10 minutes)."""
+    """The Atari preset on three games that it was not tuned on, beside random play (20 minutes)."""
     games = "Boxing", "Seaquest", "SpaceInvaders"
-    flags = "--sweep", f"env={','.join(games)}", "--steps", "3e5", "--seed", "1000"
+    flags = "--sweep", f"env={','.join(games)}", "--seed", "1000"
     subprocess.run([sys.executable, ROOT / "dqn.py", *flags], check=True)
     for game in games:
         command = [sys.executable, ROOT / "environments.py", game, "--episodes", "10"]
@@ -63,4 +68,4 @@ def untuned():
 
 
 if __name__ == "__main__":
-    choose(cartpole, variants, classic, pong, sticky, breakout, untuned)
+    choose(cartpole, variants, classic, pong, sticky, breakout, best, untuned)

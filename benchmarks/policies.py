@@ -25,13 +25,13 @@ def trpo():
 
 
 def pong():
-    """The default run (27 minutes)."""
-    runs("pg_pong.py --episodes 30", 3, first=6000)
+    """The default run (20 minutes)."""
+    runs("pg_pong.py --episodes 30", 3, first=7000)
 
 
 def sticky():
     """The original's game, Pong-v0 (25 minutes)."""
-    runs("pg_pong.py --env Pong-v0 --episodes 20", 1, first=1001)
+    runs("pg_pong.py --env Pong-v0 --episodes 20", 1, first=7000)
 
 
 if __name__ == "__main__":

@@ -135,6 +135,7 @@ def test_every_kind_of_observation_trains_and_reloads(run, flags):
         ("--hidden 64,0", "must be"),
         ("--conv 16,4,2", "such as 16:4:2"),
         ("--conv 16:4:2", "needs an image"),
+        ("--pool 3", "--pool has no effect without --conv"),
         ("--tau 1 --epsilon 0.1", "--epsilon has no effect with --tau"),
         ("--env Taxi --stop-games 3", "without --stop-at"),
         ("--gif a.gif", "goes with --play"),

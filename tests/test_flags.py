@@ -66,6 +66,7 @@ def test_an_output_folder_that_cannot_be_made(name, command, no_figures, tmp_pat
         ("policy_search", "--env Spot-v0", "dqn.py"),
         ("pg_pong", "--env Breakout", "dqn.py"),
         ("a3c", "--still 0.5", "images only"),
+        ("a3c", "--pool 3", "without --conv"),
         ("tabular", "--env CartPole-v1", "dqn.py"),
         ("mdp", "gym --env CartPole-v1", "tabular.py"),
     ],

@@ -9,7 +9,7 @@ from conftest import ROOT
 import dqn
 import experiment
 
-FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 15, "Breakout": 20}  # for one game
+FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 15, "Breakout": 50}  # for one game
 SHIPPED = sorted(path.stem for path in experiment.PRETRAINED.glob("*.npz"))
 
 
