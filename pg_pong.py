@@ -103,12 +103,12 @@ def train(
 
         enough = reward != 0 and len(xs) >= batch_steps
         if over if games_per_update else enough or truncated:
-            discounted_epr = discount_rewards(rewards, gamma, restart)
-            discounted_epr = surprise(np.array(xs), discounted_epr) if baseline else discounted_epr
+            frames, discounted_epr = np.array(xs), discount_rewards(rewards, gamma, restart)
+            discounted_epr = surprise(frames, discounted_epr) if baseline else discounted_epr
             discounted_epr -= discounted_epr.mean()  # so that about half the actions are good
             discounted_epr /= discounted_epr.std() + 1e-8
             bonus = entropy * (1 - run.step / steps)
-            grads += policy_gradient(net, np.array(xs), np.array(dlogps), discounted_epr, bonus)
+            grads += policy_gradient(net, frames, np.array(dlogps), discounted_epr, bonus)
             run.stats["doubt"] = float(np.abs(dlogps).mean())  # from 0.5, for coin tosses, to 0
             if not games_per_update or (len(run.scores) + 1) % games_per_update == 0:
                 run.descend(-grads)  # optimizers go down, and we want to go up
@@ -167,7 +167,7 @@ class Trail(nn.Layer):
     """
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return np.abs(x) + (x > 0), None
+        return np.abs(x) + (x > 0).view(np.int8), None  # a view spares a slow conversion
 
 
 def chance_of_up(net: nn.Network, x: Array) -> float:
