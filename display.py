@@ -50,7 +50,7 @@ def plot_curve(file: IO[bytes], title: str, games: Array, stats: Mapping[str, Ar
     figure.savefig(file, format="png")
 
 
-def short_number(x: float, position: int = 0) -> str:
+def short_number(x: float, position: float = 0) -> str:
     """A tick's label: in full, millions would run into each other."""
     return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"
 
