@@ -261,6 +261,6 @@ def test_help_explains_every_setting_on_any_console(tmp_path):
 
 @pytest.mark.parametrize("script", [dqn, a3c, pg_pong, policy_search])
 def test_presets_name_real_settings(script):
-    functions = script.train, script.build, experiment.environments.make
+    functions = script.train, script.build, experiment.environments.make, experiment.common
     known = {name for function in functions for name in experiment.keywords(function)}
     assert all(set(preset) <= known for preset in script.PRESETS.values())
