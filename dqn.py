@@ -1,13 +1,12 @@
-"""Deep Q-learning (handbook §5 and §6; slides, "Deep Q-Learning"), Double DQN and QR-DQN.
+"""Deep Q-learning (handbook §5 and §6; slides, "Deep Q-Learning").
 
-  python dqn.py                             the slides' algorithm on CartPole, in seconds
+  python dqn.py                             CartPole, in seconds
   python dqn.py --env Pong                  Pong from pixels, in minutes
   python dqn.py --play runs/dqn-Pong-1      watch what it has learned
-  python dqn.py --tau 10 --target-every 0 --train-every 1 --prefill 0     handbook §5.3, exactly
-  python dqn.py --memory 1 --batch 1 --train-every 1 --target-every 0     §5.1: no replay
-  python dqn.py --env Breakout --conv 16:4:4,32:3:1,32:3:1 --hidden 256 --frames 4
+  python dqn.py --tau 10 --target-every 0 --train-every 1 --prefill 0 --lr-end 1     handbook §5.3
+  python dqn.py --memory 1 --batch 1 --train-every 1 --target-every 0 --lr-end 1     §5.1: no replay
 
-Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
+Copy it with nn.py; the flags also need experiment/ and environments.py. In homework:
 
     import gymnasium as gym
     import dqn
@@ -18,14 +17,8 @@ Copy it with nn.py; the flags also need experiment.py, environments.py and displ
     action = dqn.act(net, env.reset()[0], env.action_space)
 """
 
-from __future__ import annotations
-
-import math
-import os
-import sys
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -34,162 +27,322 @@ import numpy as np
 import nn
 from nn import Array
 
-Batch = tuple[Array, Array, Array, Array, Array]  # s, a, r, s2, discount: a row per transition
+# Part 1: the lesson
+
+Batch = tuple[Array, ...]  # s, a, r, s2, discount: a row per transition
 
 
-def td_loss(
-    net: nn.Network,
-    target_net: nn.Network,
-    batch: Batch,
-    double: bool = False,
-    huber: bool = False,
-    gap: float = 0.0,
-) -> float:
-    """The mean of td_error**2 / 2 over a batch (handbook §5.1); its gradient goes to net.grads."""
+class Replay:
+    """The last `capacity` transitions, first in, first out (handbook §5.2)."""
+
+    def __init__(self, capacity: int, shape: Any, dtype: Any = np.float32) -> None:
+        self.s, self.s2 = np.zeros((2, capacity, *shape), dtype)
+        self.r, self.discount = np.zeros((2, capacity), np.float32)
+        self.a = np.zeros(capacity, int)
+        self.capacity, self.added = capacity, 0
+
+    def add(self, s: Any, a: int, r: float, s2: Any, discount: float) -> None:
+        i = self.added % self.capacity
+        self.s[i], self.a[i], self.r[i], self.s2[i], self.discount[i] = s, a, r, s2, discount
+        self.added += 1
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        i = rng.integers(min(self.added, self.capacity), size=size)
+        return self.s[i], self.a[i], self.r[i], self.s2[i], self.discount[i]
+
+
+def epsilon_greedy(Q: Array, rng: np.random.Generator, epsilon: float = 0.1) -> int:
+    """With chance epsilon any action, otherwise the best (slides, "Deep Q-Learning" #4)."""
+    return int(rng.integers(len(Q)) if rng.random() < epsilon else Q.argmax())
+
+
+def softmax_choice(Q: Array, rng: np.random.Generator, tau: float = 10.0) -> int:
+    """An action drawn in proportion to exp(tau Q) (handbook §4.2)."""
+    return nn.sample(tau * Q, rng)
+
+
+def td_loss(net: nn.Sequential, target_net: nn.Sequential, batch: Batch) -> float:
+    """The mean of td_error**2 / 2 over a batch (handbook §5.1). Its gradient goes to net.grads."""
     s, a, r, s2, discount = batch  # discount is gamma, or 0 where the game ended
-    rows = np.arange(len(a))
-    Q2 = target_net.predict(s2)
-    a2 = (net.predict(s2) if double else Q2).argmax(axis=1)
-    target = r + discount * Q2[rows, a2]  # r + gamma max Q(s2, .), held constant
-    Q = net(s)
-    if gap:
-        target -= gap * shortfall(Q, a)
+    target = r + discount * target_net.predict(s2).max(axis=1)  # held constant
+    Q, rows = net(s), np.arange(len(a))
     td_error = target - Q[rows, a]
-    loss, slope = penalty(td_error, huber)
-    dQ = np.zeros(Q.shape, Q.dtype)  # only the action that was played has a gradient
-    dQ[rows, a] = -slope / len(a)
+    dQ = np.zeros_like(Q)  # only the action that was played has a gradient
+    dQ[rows, a] = -td_error / len(a)
     net.backward(dQ)
-    return float(loss.sum()) / len(a)
+    return float(td_error @ td_error) / (2 * len(a))
 
 
-def penalty(td_error: Array, huber: bool) -> tuple[Array, Array]:
-    """td_error**2 / 2 and its slope. Huber's version goes on in a straight line beyond 1."""
-    slope = td_error.clip(-1, 1) if huber else td_error
-    return slope * (td_error - slope / 2), slope
-
-
-def shortfall(Q: Array, a: Array) -> Array:
-    """How far each action's value is below the best one's.
-
-    One move seldom decides a game, so this is often smaller than the network's errors. Taking a
-    share of it off the target ("advantage learning") widens it, and the best action stays the best.
-    """
-    return np.asarray(Q.max(axis=1) - Q[np.arange(len(a)), a])
-
-
-def explore(Q: Array, epsilon: float, tau: float | None, rng: np.random.Generator) -> list[int]:
-    """An action for each row of Q: softmax if there is a tau (handbook §4.2), else ε-greedy."""
-    if tau is not None:
-        return nn.sample(nn.softmax(tau * Q), rng).tolist()
-    choices = (Q.max(axis=1, keepdims=True) == Q) | (rng.random((len(Q), 1)) < epsilon)
-    return (choices * rng.random(Q.shape)).argmax(axis=1).tolist()  # any one of them, at random
-
-
-@nn.one_thread()
-@np.errstate(over="ignore", invalid="ignore")  # the loop reports these itself, as one error
-def train(
-    make_env: Callable[[], gym.Env],
-    net: nn.Network,
-    optimizer: nn.SGD | None = None,
+def deep_q_learning(
+    env: gym.Env,
+    net: nn.Sequential,
+    optimizer: nn.SGD,
+    memory: Any,
+    rng: np.random.Generator,
     *,
-    steps: int = 50_000,  # agent decisions in all
-    gamma: float = 0.99,  # the discount
-    lr: float | None = None,  # the learning rate, alpha; if none, the optimizer's own
-    lr_end: float = 0.0,  # the share of lr that is left at the last step
-    epsilon: float = 0.01,  # the chance of a random action, in the end
-    explore_steps: int = 2_000,  # epsilon falls from 1 over this many steps
-    tau: float | None = None,  # act by softmax(tau Q) instead; larger is greedier
-    memory: int = 5_000,  # transitions that the replay memory holds, N
-    prefill: int = 500,  # steps played before the first update
-    train_every: int = 2,  # new transitions per update, M_r
-    batch: int = 128,  # transitions sampled per update, B
-    target_every: int = 20,  # steps between target copies, T_r x M_r; 0: no target network
-    double: bool = False,  # Double DQN: net picks the next action, the target values it
-    quantiles: int = 0,  # QR-DQN, for a net that was built with as many
-    n_step: int = 1,  # addition: sum n rewards before trusting Q, so news travels faster
-    huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
-    gap: float = 0.0,  # addition: set the best action 1 / (1 - gap) times further ahead
-    hold: int = 1,  # addition: repeat each action of the prefill this often, to get further
-    envs: int = 1,  # addition: games played side by side, sharing a forward pass
-    clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
-    life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
-    stop_at: float | None = None,  # stop once recent games average this score
-    stop_games: int = 10,  # how many games count as recent
-    start: int = 0,  # steps that are done already, when resuming
-    seed: int = 0,
-    log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
-) -> list[float]:
-    """Train `net` in place and return each game's raw score (slides, "Deep Q-Learning" #4)."""
-    nn.check_whole(1, memory=memory, train_every=train_every)
-    nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
-    nn.check_whole(1, 10_000, batch=batch, n_step=n_step, hold=hold)
-    nn.check_whole(1, 256, envs=envs)
-    nn.check_whole(0, quantiles=quantiles, seed=seed, start=start)
-    nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
-    nn.check_real(0, 0.99, gap=gap)
-    nn.check_real(0, 1e9, tau=tau)
-    rng, rules = np.random.default_rng([seed, start]), (clip_rewards, life_ends_episode)
-    games = [nn.Game(make_env(), int(rng.integers(2**31)), *rules) for _ in range(envs)]
-    n_actions, replay = nn.count_actions(games[0].env), Replay(memory, games[0].env)
-    players = [Player(game, replay, gamma, n_step) for game in games]
-    if net.predict([games[0].observation]).shape != (1, n_actions * max(quantiles, 1)):
-        raise ValueError(f"net must output {n_actions * max(quantiles, 1)} values: use dqn.build")
-    target_net = net.copy() if target_every else net
-    loss = partial(quantile_loss, quantiles=quantiles) if quantiles else td_loss
-    schedule = start, steps, optimizer or nn.RMSProp(net.params, LR), lr, lr_end
-    run = nn.Progress(*schedule, stop_at, stop_games, log, replay_MB=replay.megabytes)
-
-    while run.next_step():
-        step, played = run.step, run.step - start - 1
-        # Act. One forward pass chooses for all the games, which then take a step each.
-        if played % (envs * hold if step <= prefill else envs) == 0:
-            Q = action_values(net, [game.observation for game in games], n_actions)
-            chance = max(epsilon, 1 - (1 - epsilon) * step / max(explore_steps, 1))
-            actions = Q.argmax(axis=1).tolist() if run.streak else explore(Q, chance, tau, rng)
-        score = players[played % envs].play(actions[played % envs])  # stores (s, a, r, s2)
-        # Learn from a random batch, unless a streak of good games is putting the agent to the test.
-        if step % train_every == 0 and played + 1 >= prefill and replay and not run.streak:
-            run.stats["loss"] = loss(net, target_net, replay.sample(batch, rng), double, huber, gap)
-            run.descend(net.grads)
-        if target_every and step % target_every == 0:
+    gamma: float = 0.995,
+    prefill: int = 500,
+    train_every: int = 2,
+    batch: int = 128,
+    target_every: int = 20,
+    explore: Callable[..., int] = epsilon_greedy,
+    loss: Callable[..., Any] = td_loss,
+) -> Iterator[None]:
+    """Slides, "Deep Q-Learning" #4. It pauses after each step: the caller decides when to stop."""
+    target_net = net.copy()
+    s, _ = env.reset()
+    for step in itertools.count(1):
+        a = explore(net.predict([s])[0], rng)
+        s2, r, terminated, truncated, _ = env.step(a)
+        memory.add(s, a, r, s2, 0.0 if terminated else gamma)  # a time limit is not an ending
+        s = env.reset()[0] if terminated or truncated else s2
+        if step >= prefill and step % train_every == 0:
+            loss(net, target_net, memory.sample(batch, rng))
+            optimizer.step(net.grads)
+        if step % target_every == 0:
             target_net.params[:] = net.params
-        if score is not None:
-            run.game_over(score)
-    for game in games:
-        game.env.close()
-    return run.scores
+        yield
 
 
+def greedy_score(env: gym.Env, net: nn.Sequential) -> float:
+    """One game with no exploration."""
+    s, score, over = env.reset()[0], 0.0, False
+    while not over:
+        s, r, terminated, truncated, _ = env.step(net.predict([s]).argmax())
+        score, over = score + float(r), terminated or truncated
+    return score
+
+
+def main(seed: int = 0) -> None:
+    env, test_env = gym.make("CartPole-v1"), gym.make("CartPole-v1")
+    env.reset(seed=seed)
+    test_env.reset(seed=seed + 1)
+    net, rng = nn.mlp([4, 64, 64, 2], seed=seed), np.random.default_rng(seed)
+    learning = deep_q_learning(env, net, nn.RMSProp(net.params, 2e-3), Replay(5000, [4]), rng)
+    for step, _ in enumerate(itertools.islice(learning, 200_000), 1):
+        if step % 500 == 0 and all(greedy_score(test_env, net) == 500 for _ in range(10)):
+            break
+    score = np.mean([greedy_score(test_env, net) for _ in range(20)])
+    print(f"CartPole after {step:,} steps: mean score {score:.1f} over 20 episodes")
+
+
+# Part 2: for use. Each addition is a part, which is handed to the loop above.
+
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+# A whole row per task or, for other tasks, per kind of task. The first is the default task.
+# fmt: off
+PRESETS: dict[str, dict[str, Any]] = {
+    "CartPole-v1": dict(
+        hidden=[64, 64], conv=[], pool=0, optimizer="rmsprop", lr=4e-3, lr_end=0.0, gamma=0.995,
+        steps=50_000, memory=5_000, prefill=500, train_every=2, batch=128, target_every=20,
+        epsilon=0.01, explore_steps=2_000, hold=1, n_step=1, huber=False, gap=0.0, stop_at=500),
+    "vector": dict(
+        hidden=[64, 64], conv=[], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.99,
+        steps=150_000, memory=50_000, prefill=2_000, train_every=4, batch=128, target_every=200,
+        epsilon=0.02, explore_steps=15_000, hold=100, n_step=3, huber=False, gap=0.6),
+    "board": dict(
+        hidden=[128], conv=[(16, 3, 1)], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.95,
+        steps=150_000, memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
+        epsilon=0.02, explore_steps=15_000, hold=1, n_step=3, huber=False, gap=0.6),
+    "image": dict(
+        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
+        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
+        steps=500_000, memory=100_000, prefill=2_000, train_every=16, batch=64, target_every=1000,
+        epsilon=0.01, explore_steps=20_000, hold=1, n_step=3, huber=True, gap=0.6),
+    "Atari": dict(
+        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
+        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
+        steps=500_000, memory=100_000, prefill=2_000, train_every=16, batch=64, target_every=1000,
+        epsilon=0.01, explore_steps=20_000, hold=1, n_step=3, huber=True, gap=0.6,
+        clip_rewards=True, life_ends_episode=True),
+}
+# fmt: on
+PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)
+
+
+@nn.with_presets(PRESETS, nn.unused_layers)
 def build(
     env: gym.Env,
     *,
     hidden: Sequence[int] = (64, 64),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
-    still: float = 1.0,  # images: the weight of the newest frame, beside what has moved
+    motion: bool = True,  # addition: show the network how frames differ, not the frames
+    still: float = 1.0,  # addition: the weight of the newest frame, beside what has moved
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
     quantiles: int = 0,  # QR-DQN with this many per action, such as 32; 0: plain DQN
     seed: int = 0,
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
-    outputs = nn.count_actions(env) * max(quantiles, 1)
-    return nn.for_environment(env, outputs, hidden, conv, seed, still, pool)
+    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, motion=motion, still=still)
+    return nn.for_environment(env, nn.count_actions(env) * max(quantiles, 1), **layers, seed=seed)
 
 
-def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:
-    """The greedy action."""
-    return int(action_space.start + action_values(net, [observation], action_space.n).argmax())
+def unused(settings: dict[str, Any]) -> dict[str, str]:
+    off = {}
+    if settings["tau"] is not None:
+        off |= dict.fromkeys(["epsilon", "explore_steps", "hold"], "with tau")
+    if settings["target_every"] <= settings["train_every"]:
+        off["double"] = "when the target network is copied before every update"
+    return off
 
 
-def action_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
-    """Q[observation, action]. For QR-DQN, that is the mean of the action's quantiles."""
-    y = net.predict(observations)
-    return y if y.shape[1] == n_actions else y.reshape(len(y), n_actions, -1).mean(axis=2)
+@nn.with_presets(PRESETS, unused)
+def train(
+    make_env: Callable[[], gym.Env],
+    net: nn.Sequential,
+    optimizer: Any = None,
+    *,
+    steps: int = 150_000,  # agent decisions in all
+    gamma: float = 0.99,  # the discount
+    lr: float = 2e-3,  # the learning rate, alpha
+    lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
+    epsilon: float = 0.02,  # the chance of a random action, in the end
+    explore_steps: int = 15_000,  # epsilon falls from 1 over this many steps
+    tau: float | None = None,  # act by softmax(tau Q) instead; larger is greedier
+    memory: int = 50_000,  # transitions that the replay memory holds, N
+    prefill: int = 2_000,  # steps played before the first update
+    train_every: int = 4,  # new transitions per update, M_r
+    batch: int = 128,  # transitions sampled per update, B
+    target_every: int = 200,  # steps between target copies, T_r x M_r; 0: no target network
+    double: bool = False,  # Double DQN: net picks the next action, and the target values it
+    quantiles: int = 0,  # QR-DQN, for a net that was built with as many
+    n_step: int = 3,  # addition: sum n rewards before trusting Q, so news travels faster
+    huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
+    gap: float = 0.6,  # addition: set the best action 1 / (1 - gap) times further ahead
+    hold: int = 100,  # addition: now and then, repeat a random action up to this often
+    clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
+    life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
+    stop_at: float | None = None,  # stop once the greedy agent averages this score
+    stop_games: int = 10,  # over this many games
+    minutes: float | None = None,  # or stop after this long
+    start: int = 0,  # steps that are done already, when resuming
+    seed: int = 0,
+    log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
+) -> list[float]:
+    """Leave the best agent that was tried in `net`, and return each training game's raw score."""
+    nn.check_whole(1, memory=memory, train_every=train_every)
+    nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
+    nn.check_whole(1, 10_000, batch=batch, n_step=n_step, hold=hold)
+    nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
+    nn.check_real(0, 0.99, gap=gap)
+    nn.check_real(0, 1e9, tau=tau)
+    limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
+    run = nn.Driver(make_env, net, optimizer, act, *limits, trial_share=0.2)
+    n_actions = nn.count_actions(run.env)
+    run.check_outputs(n_actions * max(quantiles, 1), "use dqn.build")
+    env, learner = nn.prepare(run.env, net, run.tally, run.rng, clip_rewards, life_ends_episode)
+    replay, megabytes = make_memory(env, memory, n_step)
+
+    def chance() -> float:
+        fallen = max(run.tally.steps / max(explore_steps, 1), run.done)
+        return epsilon + (1 - epsilon) * max(1 - fallen, 0)
+
+    loss = partial(quantile_loss, quantiles=quantiles) if quantiles else robust_loss
+    additions: Any = dict(double=double, huber=huber, gap=gap)
+    chosen = partial(loss, **additions) if quantiles or double or huber or gap else td_loss
+    refill = min(memory, start, 2 * (steps - start))
+    loop = deep_q_learning(
+        env,
+        learner,
+        optimizer,
+        replay,
+        run.rng,
+        gamma=gamma,
+        prefill=max(prefill, n_step, refill + 1),
+        train_every=train_every,
+        batch=batch,
+        target_every=target_every or 1,
+        explore=explore(n_actions, chance, tau, hold),
+        loss=lambda *arguments: run.stats.update(loss=chosen(*arguments)),
+    )
+    with nn.one_thread():
+        for _ in itertools.islice(loop, max(refill, 0)):  # a memory is not saved, so fill it again
+            run.tally.steps, run.tally.scores[:] = start, []
+    return run.run(loop, replay_MB=megabytes)
+
+
+def act(net: nn.Sequential, observation: Any, action_space: Any, rng: Any = None, mask: Any = None) -> int:
+    """The greedy action, among those that `mask` allows."""
+    Q = action_values(net.predict([observation])[0], action_space.n)
+    return int(action_space.start + (Q if mask is None else np.where(mask, Q, -np.inf)).argmax())
+
+
+def action_values(outputs: Array, n_actions: int) -> Array:
+    """Q for one state. For QR-DQN, that is the mean of each action's quantiles."""
+    return outputs if len(outputs) == n_actions else outputs.reshape(n_actions, -1).mean(axis=1)
+
+
+def explore(
+    n_actions: int, epsilon: Callable[[], float], tau: float | None, hold: int
+) -> Callable[..., int]:
+    """Softmax or ε-greedy, among the legal moves.
+
+    Random steps mostly undo each other, so one is held for k steps, with a chance of 1 / k**2 or so.
+    """
+    a = repeats = 0
+
+    def choose(outputs: Array, rng: np.random.Generator) -> int:
+        nonlocal a, repeats
+        Q = action_values(outputs, n_actions)
+        if tau is not None:
+            legal = np.flatnonzero(~(Q < nn.ILLEGAL / 2))
+            return int(legal[softmax_choice(Q[legal], rng, tau)])
+        repeats -= 1
+        if repeats > 0 and Q[a] > nn.ILLEGAL / 2:
+            return a
+        a = epsilon_greedy(Q, rng, epsilon())
+        while Q[a] < nn.ILLEGAL / 2 < Q.max():
+            a = epsilon_greedy(Q, rng, 1)
+        repeats = min(rng.zipf(2), hold) if hold > 1 and a != Q.argmax() else 0
+        return a
+
+    return choose
+
+
+def errors(
+    net: nn.Sequential, target_net: nn.Sequential, batch: Batch, k: int, double: bool, gap: float
+) -> tuple[Array, Array]:
+    """The outputs Z[transition, action, k], and td_error[transition, target, k] of those played.
+
+    One move seldom decides a game, so the best action's lead is often smaller than the network's
+    errors. Taking a share of that lead off the others' targets ("advantage learning") widens it.
+    """
+    s, a, r, s2, discount = batch
+    rows, shape = np.arange(len(a)), (len(a), -1, k)
+    Z2 = target_net.predict(s2).reshape(shape)
+    a2 = (net.predict(s2).reshape(shape) if double else Z2).sum(axis=2).argmax(axis=1)
+    Z = net(s).reshape(shape)
+    Q = Z.sum(axis=2) / k
+    shortfall = Q.max(axis=1) - Q[rows, a]
+    target = (r - gap * shortfall)[:, None] + discount[:, None] * Z2[rows, a2]
+    return Z, target[:, :, None] - Z[rows, a][:, None, :]
+
+
+def robust_loss(
+    net: nn.Sequential,
+    target_net: nn.Sequential,
+    batch: Batch,
+    double: bool = False,
+    huber: bool = False,
+    gap: float = 0.0,
+) -> float:
+    """`td_loss` with additions. Huber's loss goes on in a straight line beyond an error of 1."""
+    Q, td_error = errors(net, target_net, batch, 1, double, gap)
+    slope = td_error.clip(-1, 1) if huber else td_error
+    backward(net, Q, batch[1], -slope[:, 0] / len(Q))
+    return float(np.vdot(slope, td_error - slope / 2)) / len(Q)
 
 
 def quantile_loss(
-    net: nn.Network,
-    target_net: nn.Network,
+    net: nn.Sequential,
+    target_net: nn.Sequential,
     batch: Batch,
     double: bool = False,
     huber: bool = False,
@@ -202,148 +355,94 @@ def quantile_loss(
     Weighing errors above by p and errors below by 1 - p makes the p-quantile the best guess.
     With few quantiles, a rare ending lies below the lowest one and goes unseen: use 32 or more.
     """
-    s, a, r, s2, discount = batch
-    rows, shape = np.arange(len(a)), (len(a), -1, quantiles)
-    Z2 = target_net.predict(s2).reshape(shape)
-    a2 = (net.predict(s2).reshape(shape) if double else Z2).sum(axis=2).argmax(axis=1)
-    target = r[:, None] + discount[:, None] * Z2[rows, a2]
-    Z = net(s).reshape(shape)
-    if gap:
-        target -= gap * shortfall(Z.mean(axis=2), a)[:, None]
-    td_error = target[:, :, None] - Z[rows, a][:, None, :]  # [transition, target, quantile]
+    Z, td_error = errors(net, target_net, batch, quantiles, double, gap)
     p = (np.arange(quantiles, dtype=Z.dtype) + 0.5) / quantiles
-    weight = np.abs(p - (td_error < 0)) / (len(a) * quantiles)
-    loss, slope = penalty(td_error, True) if huber else (np.abs(td_error), np.sign(td_error))
+    slope = td_error.clip(-1, 1) if huber else np.sign(td_error)
+    weighted = np.abs(p - (td_error < 0)) * slope / (len(Z) * quantiles)
+    backward(net, Z, batch[1], -weighted.sum(axis=1))
+    return float(np.vdot(weighted, td_error - slope / 2 if huber else td_error))
+
+
+def backward(net: nn.Sequential, Z: Array, a: Array, gradient: Array) -> None:
     dZ = np.zeros_like(Z)
-    dZ[rows, a] = -np.einsum("btq,btq->bq", weight, slope)
+    dZ[np.arange(len(a)), a] = gradient
     net.backward(dZ.reshape(len(a), -1))
-    return float(np.vdot(weight, loss))
 
 
-class Replay:
-    """The last `capacity` transitions, first in, first out (handbook §5.2).
+class NStep:
+    """Join n steps of one episode into one transition, before they go into a memory."""
 
-    A state is kept as a list of frames, each a `bytes`. Neighbouring states hold the very same
-    objects, so a frame is stored once, however many stacks it is part of.
-    """
+    def __init__(self, memory: Any, n: int) -> None:
+        self.memory, self.n, self.sample = memory, n, memory.sample
+        self.pending: deque[tuple[Any, int, float, Any, float]] = deque()
 
-    def __init__(self, capacity: int, env: gym.Env) -> None:
-        space: Any = env.observation_space
-        if space.shape is None:
-            raise ValueError(f"cannot store {space}: use gymnasium.wrappers.FlattenObservation")
-        self.shape, self.dtype = space.shape, space.dtype
-        self.frames = env.metadata.get("frames", 1)
-        self.split = (self.frames, self.shape[-1] // self.frames if self.shape else 1)
-        frame = math.prod(self.shape) * self.dtype.itemsize // self.frames
-        self.megabytes = capacity * (frame + 16 * self.frames + 64) / 1e6
-        if self.megabytes > (room := machine_megabytes()):
-            raise ValueError(
-                f"a replay memory of {capacity:,} needs {self.megabytes:,.0f} MB,"
-                f" and there is room for {room:,.0f}: lower memory"
-            )
-        self.states = np.empty((2, capacity, self.frames), object)  # s and s2
-        self.a = np.empty(capacity, int)
-        self.r, self.discount = np.empty((2, capacity), np.float32)
-        self.added = 0
+    def add(self, s: Any, a: int, r: float, s2: Any, discount: float) -> None:
+        if self.pending and s is not self.pending[-1][3]:  # a time limit cut the last episode
+            self.release(keep=0)
+        self.pending.append((s, a, r, s2, discount))
+        self.release(keep=self.n - 1 if discount else 0)
 
-    def __len__(self) -> int:
-        return min(self.added, len(self.a))
+    def release(self, keep: int) -> None:
+        while len(self.pending) > keep:
+            G, discount = 0.0, 1.0
+            for _, _, r, _, gamma in self.pending:
+                G, discount = G + discount * r, discount * gamma
+            s2, (s, a, *_) = self.pending[-1][3], self.pending.popleft()
+            self.memory.add(s, a, G, s2, discount)
 
-    def pack(self, observation: Any, previous: Sequence[bytes] = ()) -> list[bytes]:
-        stack = np.asarray(observation, self.dtype).reshape(-1, *self.split)
-        state = [stack[:, i].tobytes() for i in range(self.frames)]
-        return [*previous[1:], state[-1]] if previous[1:] == state[:-1] else state
 
-    def add(self, s: list[bytes], a: int, r: float, s2: list[bytes], discount: float) -> None:
-        i = self.added % len(self.a)
-        self.states[0, i], self.states[1, i] = s, s2
-        self.a[i], self.r[i], self.discount[i] = a, r, discount
-        self.added += 1
+class Frames:
+    """Store each plane of an image once, as bytes, however many stacks it is part of."""
+
+    def __init__(self, memory: Any, space: Any, frames: int) -> None:
+        self.memory, self.space, self.colours = memory, space, space.shape[2] // frames
+        self.last: Any = None
+        self.planes: list[bytes] = []
+
+    def pack(self, image: Array) -> list[bytes]:
+        if image is not self.last:
+            planes = [plane.tobytes() for plane in image.transpose(2, 0, 1)]
+            known, new = self.planes[self.colours :], planes[-self.colours :]
+            self.last, self.planes = image, known + new if known + new == planes else planes
+        return self.planes
+
+    def unpack(self, states: Array) -> Array:
+        pixels = np.frombuffer(b"".join(states.ravel().tolist()), self.space.dtype)
+        return pixels.reshape(*states.shape, *self.space.shape[:2]).transpose(0, 2, 3, 1)
+
+    def add(self, s: Array, a: int, r: float, s2: Array, discount: float) -> None:
+        self.memory.add(self.pack(s), a, r, self.pack(s2), discount)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        i = (rng.random(size) * len(self)).astype(int)
-        data = np.frombuffer(b"".join(self.states.take(i, axis=1).ravel().tolist()), self.dtype)
-        frames, colours = self.split
-        states = data.reshape(2 * size, frames, -1, colours).swapaxes(1, 2)
-        states = states.reshape(2, size, *self.shape)
-        return states[0], self.a[i], self.r[i], states[1], self.discount[i]
+        s, a, r, s2, discount = self.memory.sample(size, rng)
+        return self.unpack(s), a, r, self.unpack(s2), discount
 
 
-def machine_megabytes() -> float:
-    """What a replay memory may take: most of the machine's memory."""
-    if sys.platform == "win32":  # it has no sysconf
-        return 16_000
-    return 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-class Player:
-    """Plays a game, and puts its transitions into the replay memory."""
-
-    def __init__(self, game: nn.Game, replay: Replay, gamma: float, n_step: int = 1) -> None:
-        self.game, self.replay, self.gamma, self.n_step = game, replay, gamma, n_step
-        self.s, self.first_action = replay.pack(game.observation), int(game.env.action_space.start)
-        self.pending: deque[tuple[list[bytes], int, float]] = deque()  # the last n (s, a, r)
-
-    def play(self, a: int) -> float | None:
-        """Take one step. If that ends the game, return its raw score."""
-        observation, r, ended, cut, score = self.game.step(self.first_action + a)
-        s2 = self.replay.pack(observation, self.s)
-        self.pending.append((self.s, a, r))
-        while len(self.pending) >= (1 if ended or cut else self.n_step):
-            G = sum(self.gamma**k * reward for k, (_, _, reward) in enumerate(self.pending))
-            discount = 0 if ended else self.gamma ** len(self.pending)  # a time limit is no ending
-            s, action, _ = self.pending.popleft()
-            self.replay.add(s, action, G, s2, discount)
-        self.s = s2 if score is None else self.replay.pack(self.game.observation)
-        return score
-
-
-LR = 4e-3
-# A row of settings per task, or else per kind of task. The rest are train's and build's defaults.
-# fmt: off
-VECTOR = dict(steps=100_000, lr=2e-3, n_step=3, batch=64, train_every=4, target_every=500,
-              memory=50_000, prefill=5_000, explore_steps=10_000, epsilon=0.02)
-IMAGE = dict(size=64, frames=4, conv=[(16, 4, 4), (32, 4, 2)], hidden=[256], steps=500_000,
-             lr=5e-4, n_step=5, huber=True, envs=8, batch=64, train_every=16, target_every=1000,
-             memory=100_000, prefill=2_000, explore_steps=50_000)
-ATARI = dict(IMAGE, frames=2, still=0.07, pool=6, hidden=[128, 128], steps=400_000,
-             optimizer="adam", lr=1e-3, n_step=3, gap=0.6, explore_steps=20_000,
-             clip_rewards=True, life_ends_episode=True)
-# Pong has a few rare starts, which an agent may still lose: it takes many games to meet them all.
-PONG = dict(IMAGE, size=48, steps=300_000, lr=1.5e-3, n_step=12, train_every=12, memory=30_000,
-            explore_steps=10_000, epsilon=0.02, stop_at=19, stop_games=40)
-PRESETS: dict[str, dict[str, Any]] = {
-    "CartPole-v1": dict(lr=LR, gamma=0.995, stop_at=500),
-    "CartPole-v0": dict(lr=LR, gamma=0.995, stop_at=200),
-    "Acrobot": dict(VECTOR, steps=150_000, prefill=10_000, hold=4, stop_at=-80, stop_games=30),
-    "MountainCar": dict(VECTOR, n_step=5, prefill=15_000, hold=25, explore_steps=20_000,
-                        stop_at=-106, stop_games=30),
-    "Pong": PONG,
-    "sticky Pong": dict(PONG, steps=550_000, lr=1e-3, memory=100_000, stop_at=15,
-                        stop_games=16),
-    "Atari": ATARI,
-    "image": IMAGE,
-    "vector": VECTOR,
-}
-# fmt: on
-
-
-def unused(settings: dict[str, Any]) -> dict[str, str]:
-    """The settings that others switch off, so that a flag is never accepted and then ignored."""
-    off = {} if settings["conv"] else {"pool": "without --conv"}
-    if settings["tau"] is not None:
-        off |= {"epsilon": "with --tau", "explore_steps": "with --tau"}
-    return off
+def make_memory(env: gym.Env, capacity: int, n_step: int) -> tuple[Any, float]:
+    """A memory that suits the observations, and its megabytes when full."""
+    space: Any = env.observation_space
+    size = math.prod(space.shape) * space.dtype.itemsize
+    images, frames = len(space.shape) == 3 and size > 1000, env.metadata.get("frames", 1)
+    megabytes = capacity * (size / frames + 50 * space.shape[2] if images else 2 * size + 16) / 1e6
+    room = 16_000.0  # Windows has no sysconf
+    if sys.platform != "win32":
+        room = 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
+    if megabytes > room:
+        raise ValueError(
+            f"a replay memory of {capacity:,} needs {megabytes:,.0f} MB,"
+            f" and there is room for {room:,.0f}: lower memory"
+        )
+    memory: Any = Replay(capacity, *((space.shape[2:], object) if images else (space.shape, space.dtype)))
+    memory = NStep(memory, n_step) if n_step > 1 else memory
+    return Frames(memory, space, frames) if images else memory, megabytes
 
 
 if __name__ == "__main__":
     try:
-        import experiment
-    except ModuleNotFoundError as error:
-        if len(sys.argv) > 1:
-            sys.exit(f"error: {error}: flags need experiment.py, environments.py and display.py")
-        net = build(gym.make("CartPole-v1"))
-        scores = train(lambda: gym.make("CartPole-v1"), net, **PRESETS["CartPole-v1"])
-        print(f"CartPole, {len(scores)} training games; the last scores:", *scores[-10:])
+        from experiment import commands
+    except ModuleNotFoundError:
+        if sys.argv[1:]:
+            sys.exit("error: flags need experiment/ and environments.py beside this file")
+        main()
     else:
-        experiment.main(build, train, act, PRESETS)
+        commands.main(build, train, act, PRESETS)

@@ -1,9 +1,9 @@
 """A name in, a ready Gymnasium environment out; Atari preprocessing in NumPy.
 
-    python environments.py Pong               play by hand (slides, "Open AI Gym" and Deep Q #5)
-    python environments.py CartPole --random  describe the spaces, then play at random
+  python environments.py Pong               play by hand (slides, "Open AI Gym" and Deep Q #5)
+  python environments.py CartPole --random  describe the spaces, then play at random
 
-Copy it with nn.py; the commands above also need display.py. In homework:
+Copy it with nn.py; the commands above also need experiment/. In homework:
 
     import environments
 
@@ -12,98 +12,123 @@ Copy it with nn.py; the commands above also need display.py. In homework:
     observation, reward, terminated, truncated, info = env.step(2)
 """
 
-from __future__ import annotations
-
-import argparse
 import contextlib
 import difflib
 import importlib
-import os
+import math
 import re
 import sys
 import warnings
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 import nn
-from nn import Array
-
-Step = tuple[Array, float, bool, bool, dict[str, Any]]
+from nn import Array, Step
 
 ALE = "ale_py.env:AtariEnv"
-PLAYFIELD = {"pong": slice(34, 194), "breakout": slice(34, 194)}  # other games keep every row
-WAITS_FOR_FIRE = {"breakout"}  # these stand still after a lost life
-NOOP, FIRE, MAX_NOOPS = 0, 1, 30
-TIME_LIMIT = 10_000  # for environments that have none, where a greedy agent could walk for ever
+STICKY, MAX_NOOPS = 0.25, 30
+PATIENCE = 300  # steps with no score and no lost life, after which the joystick gets nudged
 
 
 def make(
-    name: str,
+    name: str | Callable[[], gym.Env],
     *,
     frames: int | None = None,  # frames per observation (4 for images, otherwise 1)
     size: int | None = None,  # images shrink to this many pixels a side (84)
     colour: bool = False,  # keep Atari's colours; other images always keep theirs
+    sticky: float | None = None,  # Atari: the chance that the last action repeats (0.25)
     render_mode: str | None = None,
+    kind: str | None = None,  # read the observation as this kind, not as `nn.kind_of` would
+    atari: dict[str, Any] | None = None,  # keywords for the Atari wrapper
 ) -> gym.Env:
-    """Make an environment from a Gymnasium id, `module:Id`, or a short name such as `pong`.
+    """Make an environment from an id, `module:Id`, a short name such as `pong`, or a function.
 
-    A short Atari name means the DQN papers' protocol, with no sticky actions. A full id keeps the
-    stickiness and frame skip that Gymnasium gives it. Rewards are never altered.
+    A full Atari id keeps the frame skip and stickiness that it has. Rewards are never altered.
     """
-    nn.check_real(1, 32, frames=frames)
-    nn.check_real(1, 512, size=size)
-    env = original(name, render_mode)
-    if is_atari(env):
-        env = Atari(env, colour)
+    nn.check_whole(1, 32, frames=1 if frames is None else frames)
+    nn.check_whole(1, 512, size=1 if size is None else size)
+    env = original(name, render_mode, sticky)
+    if is_atari(env) and env.observation_space.shape != (128,):
+        env = Atari(env, colour, **(atari or {}))
     elif colour:
-        raise ValueError(f"colour applies to Atari games only: leave it out for {name}")
-    elif env.spec and env.spec.max_episode_steps is None:
-        env = gym.wrappers.TimeLimit(env, TIME_LIMIT)
-    if not isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete):
+        raise ValueError(f"colour applies to Atari games only: leave it out for {labels(env)[0]}")
+    if nn.time_limit(env) == nn.TIME_LIMIT:
+        env = gym.wrappers.TimeLimit(env, nn.TIME_LIMIT)
+    kind = kind or nn.kind_of(env)
+    if kind == "vector" and not isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete):
         env = gym.wrappers.FlattenObservation(env)  # Blackjack's tuple, say, as one-hot parts
-    if is_image(env):
-        return Stack(Shrink(env, size or 84), frames or 4)
-    if size is not None:
-        raise ValueError(f"size applies to images only: leave it out for {name}")
-    if frames in (None, 1):
-        return env
-    if isinstance(env.observation_space, gym.spaces.Discrete):
-        env = gym.wrappers.FlattenObservation(env)
-    return Stack(env, frames or 1)
+    if kind in ("image", "Atari"):
+        env = Stack(Shrink(env, size or 84), frames or 4)
+    elif size is not None:
+        raise ValueError(f"size applies to images only: leave it out for {labels(env)[0]}")
+    elif frames and frames > 1:
+        is_box = isinstance(env.observation_space, gym.spaces.Box) and env.observation_space.shape
+        env = Stack(env if is_box else gym.wrappers.FlattenObservation(env), frames)
+    env.metadata = {**env.metadata, "kind": kind}
+    return env
 
 
-def original(name: str, render_mode: str | None = None, **options: Any) -> gym.Env:
+def original(
+    name: Any, render_mode: str | None = None, sticky: float | None = None, **options: Any
+) -> gym.Env:
     """The environment of that name, with no preprocessing. The options go to `gym.make`."""
-    env_id, settings = look_up(name)
-    if render_mode:
-        settings["render_mode"] = render_mode
+    nn.check_real(0, 1, sticky=sticky)
+    env_id = look_up(name) if isinstance(name, str) else name
+    if sticky is not None and not (isinstance(env_id, str) and gym.spec(env_id).entry_point == ALE):
+        raise ValueError("sticky applies to Atari names only: leave it out")
+    if not isinstance(env_id, str):
+        if not callable(env_id) or not isinstance(env := env_id(), gym.Env):
+            raise ValueError(f"give a name, or a class or function that makes a gym.Env: not {name}")
+        return env
+    given = {"render_mode": render_mode, "repeat_action_probability": sticky}
+    options |= {key: value for key, value in given.items() if value is not None}
     try:
         with warnings.catch_warnings(action="ignore"):  # CartPole-v0, the slides' own, is "old"
-            return gym.make(env_id, **settings, **options)
+            return gym.make(env_id, disable_env_checker=True, **options)
     except (gym.error.Error, ImportError, TypeError) as error:
         cause = str(error).split(" was raised")[0]
-        if render_mode and isinstance(error, TypeError) and not options:
-            cause += "; to be drawn, it needs a render_mode argument that takes 'rgb_array'"
+        if isinstance(error, TypeError) and not any(option in cause for option in options):
+            raise  # a slip in the task's own code
+        if "Box2D" in cause:
+            cause = 'it needs Box2D: pip install "gymnasium[box2d]"'
         raise ValueError(f"cannot make {env_id}: {cause}") from error
 
 
-def look_up(name: str) -> tuple[str, dict[str, Any]]:
-    """The registered id that a name stands for, and any settings that a short name implies."""
+def look_up(name: str) -> Any:
+    """The registered id that a name stands for, or else the class or function `module:name`."""
     module, _, wanted = name.strip().rpartition(":")
     if module:
         try:
-            importlib.import_module(module.removesuffix(".py"))
-        except (ImportError, TypeError) as error:
+            maker = getattr(importlib.import_module(module.removesuffix(".py")), wanted, None)
+        except (ModuleNotFoundError, TypeError) as error:
             raise ValueError(f"cannot import {module} ({error}): put it in this folder") from error
-    import ale_py  # registers the Atari ids
-
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # no banner
+        if maker and spelling(wanted) not in known_names():
+            return maker
+    advice = "try CartPole or Pong"
+    if wanted not in gym.registry and spelling(wanted) not in known_names():
+        try:
+            import ale_py  # noqa: F401  (it registers the Atari ids)
+        except ImportError:
+            advice = 'if it is an Atari game, pip install "gymnasium[atari]"'
+    if "ale_py" in sys.modules and (ale := sys.modules["ale_py"]):
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # no banner
     if wanted in gym.registry:
-        return wanted, {}
-    names: dict[str, tuple[str, str]] = {}  # by spelling; the newest version comes last, and wins
+        return wanted
+    names = known_names()
+    if spelling(wanted) not in names:
+        near = difflib.get_close_matches(spelling(wanted), names, n=1, cutoff=0.7)
+        advice = f"did you mean {names[near[0]][0]}?" if near else advice
+        raise ValueError(f"unknown environment {name!r}: {advice}")
+    return names[spelling(wanted)][1]
+
+
+def known_names() -> dict[str, tuple[str, str]]:
+    """Each name and its id, by spelling. The newest version comes last, and wins."""
+    names = {}
     for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0):
         names[spelling(spec.id)] = spec.id, spec.id
         if spec.entry_point != ALE:
@@ -111,13 +136,7 @@ def look_up(name: str) -> tuple[str, dict[str, Any]]:
             names[spelling(bare)] = bare, spec.id
         elif spec.namespace == "ALE":
             names.setdefault(spelling(spec.name), (spec.name, spec.id))  # Atari has a Blackjack too
-    if spelling(wanted) not in names:
-        near = difflib.get_close_matches(spelling(wanted), names, n=1)
-        advice = f"did you mean {names[near[0]][0]}?" if near else "try CartPole or Pong"
-        raise ValueError(f"unknown environment {name!r}: {advice}")
-    known, env_id = names[spelling(wanted)]
-    short_atari = env_id.startswith("ALE/") and not known.startswith("ALE/")
-    return env_id, {"repeat_action_probability": 0.0} if short_atari else {}
+    return names
 
 
 def spelling(name: str) -> str:
@@ -129,75 +148,112 @@ def is_atari(env: gym.Env) -> bool:
     return bool(spec and spec.entry_point == ALE and "frameskip" in spec.kwargs)
 
 
-def is_image(env: gym.Env) -> bool:
-    shape = env.observation_space.shape or ()
-    return len(shape) in (2, 3) and min(shape[:2]) >= 16
-
-
 def labels(env: gym.Env) -> list[str]:
-    """What to call this task, from the most exact name to its kind. Presets go by these."""
-    spec = env.unwrapped.spec
-    assert spec is not None
-    if not is_atari(env):
-        return [spec.id, spec.name, "image" if is_image(env) else "vector"]
+    """What to call this task: its name, its name with no version, and its kind."""
+    spec, kind = env.unwrapped.spec, nn.kind_of(env)
+    if spec is None:
+        return [type(env.unwrapped).__name__] * 2 + [kind]
     game = spec.name.removesuffix("NoFrameskip")
-    if spec.kwargs["repeat_action_probability"]:
-        return [spec.id, f"sticky {game}", game, "Atari", "image"]
-    return [game if spec.namespace else spec.id, game, "Atari", "image"]
+    short = is_atari(env) and spec.namespace and look_up(game) == spec.id
+    return [game if short else spec.id, game, kind]
 
 
 def protocol(env: gym.Env) -> str:
     """The rules under which a score on this environment is earned."""
-    if is_atari(env):
-        return str(env.get_wrapper_attr("protocol"))
-    assert env.unwrapped.spec is not None
-    limit = env.spec and env.spec.max_episode_steps
-    return f"whole episodes of at most {limit or TIME_LIMIT:,} steps, raw score"
+    with contextlib.suppress(AttributeError):
+        return str(env.get_wrapper_attr("atari_protocol"))
+    return f"whole episodes of at most {nn.time_limit(env):,} steps, raw score"
 
 
 def action_names(env: gym.Env) -> list[str]:
     space: Any = env.action_space
-    if known := [ACTION_NAMES[label] for label in labels(env) if label in ACTION_NAMES]:
-        return known[0]
+    if labels(env)[1] in ACTION_NAMES:
+        return ACTION_NAMES[labels(env)[1]]
     if is_atari(env):
         return [name.lower() for name in env.get_wrapper_attr("get_action_meanings")()]
     return [str(space.start + a) for a in range(getattr(space, "n", 0))]
 
 
-class Atari(gym.Wrapper):
-    """Drive the emulator directly, and fetch only the two screens of a step that the agent sees."""
+ACTION_NAMES = {
+    "Pong": ["stay", "fire", "up", "down", "up+fire", "down+fire"],
+    "CartPole": ["left", "right"],
+    "MountainCar": ["left", "coast", "right"],
+    "FrozenLake": ["left", "down", "right", "up"],
+}
 
-    def __init__(self, env: gym.Env, colour: bool = False, merge: bool = True) -> None:
+
+def play_at_random(env: gym.Env, episodes: int, seed: int = 0, watch: Any = None) -> list[float]:
+    """The scores of the simplest agent, in the agent-environment loop of the slides."""
+    game, scores = nn.Checked(env), []
+    game.action_space.seed(seed)
+    for episode in range(episodes):
+        game.reset(seed=None if episode else seed)
+        score, over = 0.0, False
+        while not over:
+            _, reward, terminated, truncated, _ = game.step(game.random_action())
+            score, over = score + reward, terminated or truncated
+            if watch:
+                watch()
+        scores.append(score)
+    return scores
+
+
+class Atari(gym.Wrapper):
+    """Drive the emulator directly, and fetch only the two screens of a step that the agent sees.
+
+    Many games wait for the player, and a greedy agent may wait for ever. So FIRE is pressed at the
+    start of each life, and after `patience` steps of nothing, one step in four is a random one.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        colour: bool = False,
+        *,
+        rows: tuple[int, int] = (0, 999),  # those that the agent sees
+        merge: bool = True,  # take the brighter of two frames: some objects show on every other one
+        serve: bool = True,
+        patience: float | None = PATIENCE,
+        epsilon: float = 0.05,  # for scoring without sticky actions, as in the 2015 paper
+    ) -> None:
         super().__init__(env)
-        assert env.spec is not None
-        settings, self.ale = env.spec.kwargs, env.get_wrapper_attr("ale")
+        assert env.unwrapped.spec is not None
+        settings, self.ale = env.unwrapped.spec.kwargs, env.get_wrapper_attr("ale")
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
-        self.rows = PLAYFIELD.get(settings["game"], slice(None))
-        self.serves = settings["game"] in WAITS_FOR_FIRE
-        self.merge, self.actions = merge, self.ale.getMinimalActionSet()
+        self.rows, self.merge, self.patience = slice(*rows), merge, patience or math.inf
+        self.actions = self.ale.getMinimalActionSet()
+        self.serve = serve and "FIRE" in env.get_wrapper_attr("get_action_meanings")()
         self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale
         self.observation_space = gym.spaces.Box(0, 255, self.grab()[self.rows].shape, np.uint8)
+        self.metadata = {**env.metadata, "scoring_epsilon": 0 if self.sticky else epsilon}
         skip = self.skip if isinstance(self.skip, int) else f"{self.skip[0]} to {self.skip[1] - 1}"
-        start = f"no sticky actions, up to {MAX_NOOPS} no-ops at the start"
-        self.protocol = (
-            f"{skip} frames a step, {f'sticky actions ({self.sticky})' if self.sticky else start}, "
-            f"{'FIRE pressed to serve, ' if self.serves else ''}whole games, raw score"
-        )
+        rules = {
+            f"{skip} frames a step": True,
+            f"sticky actions ({self.sticky})": self.sticky,
+            f"no sticky actions, up to {MAX_NOOPS} no-ops at the start": not self.sticky,
+            f"epsilon {epsilon} when scoring": self.metadata["scoring_epsilon"],
+            "FIRE pressed to serve": self.serve,
+            f"nudged after {patience} idle steps": patience,
+            "whole games, raw score": True,
+        }
+        self.atari_protocol = ", ".join(rule for rule, holds in rules.items() if holds)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
         self.env.reset(seed=seed, options=options)
         # Without sticky actions the emulator is deterministic: a random wait makes games differ.
-        self.advance(NOOP, 1 if self.sticky else int(self.np_random.integers(1, MAX_NOOPS + 1)))
-        if self.serves:
-            self.advance(FIRE, 4)
-        self.lives = self.ale.lives()
+        self.advance(0, 1 if self.sticky else int(self.np_random.integers(1, MAX_NOOPS + 1)))
+        self.advance(1, 4 if self.serve else 0)
+        self.lives, self.idle = self.ale.lives(), 0
         return self.screen(), {"lives": self.lives}
 
     def step(self, action: int) -> Step:
+        if self.idle > self.patience and self.np_random.random() < 0.25:
+            action = int(self.np_random.integers(len(self.actions)))
         skip = self.skip if isinstance(self.skip, int) else self.np_random.integers(*self.skip)
         reward, lives = self.advance(action, skip), self.ale.lives()
-        if self.serves and 0 < lives < self.lives:
-            reward += self.advance(FIRE, 4)
+        if self.serve and 0 < lives < self.lives:
+            reward += self.advance(1, 4)
+        self.idle = 0 if reward or lives != self.lives else self.idle + 1
         self.lives = lives
         terminated, truncated = self.ale.game_over(with_truncation=False), self.ale.game_truncated()
         return self.screen(), reward, terminated, truncated, {"lives": lives}
@@ -211,7 +267,6 @@ class Atari(gym.Wrapper):
         return reward
 
     def screen(self) -> Array:
-        """To merge is to take the brighter of two frames: some objects show on every other one."""
         now: Array = self.grab()[self.rows]
         return np.maximum(self.before, now) if self.merge else now
 
@@ -222,17 +277,16 @@ class Shrink(gym.ObservationWrapper):
     def __init__(self, env: gym.Env, size: int) -> None:
         super().__init__(env)
         space: Any = env.observation_space
-        height, width, *colours = space.shape
+        self.order = (0, 1, 2) if nn.planes_first(env) else (2, 0, 1)
+        colours, height, width = np.atleast_3d(space.low).transpose(self.order).shape
         self.down, self.across = averaging(height, size), averaging(width, size).T.copy()
-        shape = (min(height, size), min(width, size), *(colours or [1]))
-        self.observation_space = gym.spaces.Box(
-            space.low.min(), space.high.max(), shape, space.dtype
-        )
+        shape = min(height, size), min(width, size), colours
+        self.observation_space = gym.spaces.Box(*nn.bounds(space), shape, space.dtype)
         self.rounding = 0.5 if np.issubdtype(space.dtype, np.integer) else 0.0
 
     @nn.one_thread()
     def observation(self, image: Array) -> Array:
-        planes = np.atleast_3d(image).transpose(2, 0, 1).astype(np.float32, order="C")
+        planes = np.atleast_3d(image).transpose(self.order).astype(np.float32, order="C")
         small = self.down @ planes @ self.across + self.rounding
         return small.transpose(1, 2, 0).astype(self.observation_space.dtype)
 
@@ -266,106 +320,23 @@ class Stack(gym.Wrapper):
         return np.concatenate(self.recent, axis=-1), float(reward), terminated, truncated, info
 
 
-# Playing by hand and at random
+class NumberedActions(gym.ActionWrapper):
+    """Number every combination of a MultiDiscrete or MultiBinary action, to make it Discrete."""
 
-ACTION_NAMES = {
-    "Pong": ["stay", "fire", "up", "down", "up+fire", "down+fire"],
-    "CartPole": ["left", "right"],
-    "MountainCar": ["left", "coast", "right"],
-    "FrozenLake": ["left", "down", "right", "up"],
-}
-KEYS = {  # "" is what happens when no key is down; without it, the game waits for one
-    "Pong": {"": 0, "up": 2, "down": 3},
-    "Breakout": {"": 0, "space": 1, "right": 2, "left": 3},
-    "MountainCar": {"": 1, "left": 0, "right": 2},
-    "CartPole": {"left": 0, "right": 1},
-    "FrozenLake": {"left": 0, "down": 1, "right": 2, "up": 3},
-}
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.parts: Any = env.action_space
+        self.sizes = getattr(self.parts, "nvec", np.full(self.parts.shape, 2)).ravel().tolist()
+        self.action_space = gym.spaces.Discrete(math.prod(self.sizes))
 
-
-def play_by_hand(env: gym.Env) -> None:
-    import display
-
-    keys = next((KEYS[label] for label in labels(env) if label in KEYS), {})
-    if not keys and is_atari(env):  # "upfire" is up and space together
-        keys = {
-            name.replace("fire", "space").replace("noop", ""): a
-            for a, name in enumerate(action_names(env))
-        }
-    if not keys:
-        raise ValueError(f"keys are set for Atari games and {', '.join(KEYS)}: add --random")
-    window = display.Window(display.frame_rate(env) if "" in keys else 30, "add --random")
-    names = [name for name in ("up", "down", "left", "right", "space") if name in "".join(keys)]
-    print(f"keys          {', '.join(names)}; Esc ends", flush=True)
-    score, _ = 0.0, env.reset()
-    with contextlib.suppress(KeyboardInterrupt):
-        while True:
-            window.add(display.game_picture(env))
-            down = window.tapped | window.held if "" in keys else window.tapped
-            action = keys.get("".join(name for name in names if name in down), keys.get(""))
-            if action is not None:
-                _, reward, terminated, truncated, _ = env.step(action)
-                score += float(reward)
-                if terminated or truncated:
-                    print(f"score {score:g}", flush=True)
-                    score, _ = 0.0, env.reset()
-
-
-def play_at_random(env: gym.Env, episodes: int, seed: int, watch: bool) -> None:
-    """The agent-environment loop of the slides, with the simplest agent."""
-    import display
-
-    window = display.Window(display.frame_rate(env)) if watch else None
-    env.action_space.seed(seed)
-    scores = []
-    for episode in range(episodes):
-        env.reset(seed=None if episode else seed)
-        score, done = 0.0, False
-        while not done:
-            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-            score, done = score + float(reward), terminated or truncated
-            if window:
-                window.add(display.game_picture(env))
-        scores.append(score)
-    print(f"mean score {np.mean(scores):.4g} over {episodes} episodes")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__.split("\n\nCopy")[0], formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.error = lambda message: sys.exit(f"error: {message}")  # type: ignore[method-assign]
-    parser.add_argument("env", nargs="?", help="an id, module:Id or short name")
-    parser.add_argument("--random", action="store_true", help="play at random, not by hand")
-    parser.add_argument("--episodes", type=int, help="score this many random games, with no window")
-    parser.add_argument("--seed", type=int, default=0, help="for random play")
-    parser.add_argument("--no-slippery", action="store_true", help="for FrozenLake")
-    args = parser.parse_args()
-    if args.seed < 0 or (args.episodes is not None and not 1 <= args.episodes <= 1_000_000):
-        parser.error("--seed must be 0 or more, and --episodes from 1 to 1,000,000")
-    sys.path.append(os.getcwd())  # for module:Id
-    try:
-        import display
-
-        by_hand = args.env and not args.random and not args.episodes
-        watch = by_hand or (not args.episodes and display.has_screen())
-        options = {"is_slippery": False} if args.no_slippery else {}
-        env = original(args.env or "CartPole", "rgb_array" if watch else None, **options)
-        print(f"environment   {labels(env)[0]}")
-        print(f"observations  {' '.join(str(env.observation_space).split())}")
-        print(f"actions       {env.action_space} {', '.join(action_names(env))}")
-        if by_hand:
-            play_by_hand(env)
-        else:
-            limited = env if is_atari(env) else gym.wrappers.TimeLimit(env, TIME_LIMIT)
-            play_at_random(limited, args.episodes or 3, args.seed, watch)
-    except ModuleNotFoundError as error:
-        parser.error(f"{error}: copy display.py beside this file and install requirements.txt")
-    except ValueError as error:
-        parser.error(str(error))
-    except KeyboardInterrupt:
-        sys.exit(130)
+    def action(self, action: Any) -> Array:
+        parts = np.reshape(np.unravel_index(action, self.sizes), self.parts.shape)
+        return np.asarray(parts + getattr(self.parts, "start", 0), self.parts.dtype)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        from experiment import by_hand, terminal
+    except ModuleNotFoundError:
+        sys.exit("error: this command needs experiment/ beside this file")
+    terminal.command(__file__, by_hand.main)

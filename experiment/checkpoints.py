@@ -1,0 +1,119 @@
+"""checkpoint.npz: writing it, and opening those of every released format (see docs/runs.md)."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import nn
+from experiment import files
+from nn import Array, Settings
+
+FORMAT = 2
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """All that a run needs to go on. Each group of arrays is saved as `group/0`, `group/1`, ..."""
+
+    path: Path
+    script: str
+    step: int
+    seconds: float
+    settings: Settings
+    arrays: dict[str, Array]
+    format: int = FORMAT
+
+    def save(self) -> None:
+        names = "format", "script", "step", "seconds", "settings"
+        header = json.dumps({name: getattr(self, name) for name in names}, default=plain)
+        contents: Settings = {"header": header, **self.arrays}
+        files.replace(self.path, lambda file: np.savez(file, **contents))
+
+    @staticmethod
+    def load(path: Path, script: str | None = None) -> "Checkpoint":
+        path = path / "checkpoint.npz" if path.is_dir() else path
+        if not path.is_file():
+            raise ValueError(f"there is no checkpoint at {path}: give a run folder")
+        try:
+            with path.open("rb") as file:
+                arrays = dict(np.load(file, allow_pickle=False))
+            header = json.loads(arrays.pop("header").item())
+            version = int(header["format"])
+            saved = Checkpoint(path, **header, arrays=arrays) if version <= FORMAT else None
+        except Exception as error:  # a cut file fails in a dozen different ways
+            advice = "use another copy"
+            raise ValueError(f"{path} is cut, damaged or not a checkpoint: {advice}") from error
+        if saved is None:
+            raise ValueError(f"{path} has format {version}, and this code {FORMAT}: update the code")
+        if script not in (None, saved.script):
+            raise ValueError(f"{path} was written by {saved.script}: open it with that script")
+        if version == 1:
+            saved.settings = settings_of_format_1(saved)
+        return saved
+
+    def group(self, name: str) -> list[Array]:
+        count = sum(key.startswith(f"{name}/") for key in self.arrays)
+        return [self.arrays[f"{name}/{i}"] for i in range(count)]
+
+    def restore(self, arrays: Sequence[Array], targets: Sequence[Array]) -> None:
+        if [np.shape(array) for array in arrays] != [target.shape for target in targets]:
+            raise ValueError(f"{self.path} does not fit this network: undo your changes to build")
+        for target, array in zip(targets, arrays, strict=True):
+            target[...] = array
+
+    def restore_weights(self, net: nn.Sequential) -> None:
+        params, *constants = self.group("weights")
+        if self.format == 1:
+            constants = constants_of_format_1(constants, net)
+        self.restore([params, *constants], [net.params, *net.constants])
+        net.kept = net.params
+
+
+def plain(value: object) -> object:
+    """A NumPy number, or anything else that JSON does not know, as something that it does."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def settings_of_format_1(saved: Checkpoint) -> Settings:
+    """Spell out what format 1 left implied, so that the agent sees and plays as it did."""
+    layers = dict(conv=[], motion=True, still=1.0, pool=0)
+    implied: Settings = {
+        "dqn.py": dict(layers, gap=0.0),
+        "a3c.py": layers,
+        "policy_search.py": dict(conv=[], pool=0),
+        "pg_pong.py": dict(gain=1.0, ball_only=False, trail=False, entropy=0.0, baseline=False),
+    }
+    settings = implied.get(saved.script, layers) | saved.settings | {"kind": "vector"}
+    if "hold" in settings:
+        del settings["envs"]
+        settings["hold"] = 1  # it applied to the first prefill only
+    scaling = [array.shape for array in saved.group("weights")[1:3]]
+    if len(set(scaling)) == 2:  # those of Motion
+        settings["kind"] = "image"
+        if settings["size"] is None and min(scaling[1][:2]) < 16:
+            settings["frames"] = settings["frames"] or 1
+    name = settings["env"]
+    if ":" not in name and "-v" not in name:  # a short name, which only Atari games kept
+        settings["sticky"] = 0.0
+    game = name.removeprefix("ALE/").split("-")[0].removesuffix("NoFrameskip")
+    rows = (34, 194) if game in ("Pong", "Breakout") else (0, 999)
+    atari = dict(rows=rows, serve=game == "Breakout", patience=None, epsilon=0)
+    return dict(settings, atari=atari)
+
+
+def constants_of_format_1(old: list[Array], net: nn.Sequential) -> list[Array]:
+    """It scaled inputs in a straight line, and left outputs as they were."""
+    new: list[Array] = []
+    for layer in nn.leaves(net):
+        if isinstance(layer, nn.Units):
+            new += [np.array(1.0)]
+        elif isinstance(layer, nn.Scale):
+            new += [np.ones_like(layer.constants[0]), np.zeros_like(layer.constants[1])]
+        elif isinstance(layer, nn.Standardise):
+            new, old = [*new, *old[:2], np.array(2.0**30)], old[2:]
+        else:
+            new, old = new + old[: len(layer.constants)], old[len(layer.constants) :]
+    return new
