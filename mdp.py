@@ -1,11 +1,13 @@
-"""Known models (slides, sections 3 and 4; handbook §2): policy and value iteration.
+"""Known models (slides, sections 3 and 4; handbook §2): policy evaluation, policy iteration and
+value iteration. Each pauses after every sweep or round, so that the caller can look at it.
 
   python mdp.py                       the slides' two worlds, and FrozenLake
   python mdp.py robot --sweeps 3      value iteration, with its first three sweeps
+  python mdp.py robot --watch         the same in a window, at a sweep a key
   python mdp.py map FILE --slip 0.2 --step-reward -0.04 --gamma 0.9     a grid of your own
 
-A map has a row per line, with cells parted by blanks or commas: . is free, # a wall, S the start,
-and a number an end state with that value.
+A map has a row per line: . is free, # a wall, S the start, and a number an end state with that
+value. FrozenLake's letters work too.
 
 Copy this file alone. In homework:
 
@@ -18,33 +20,127 @@ Copy this file alone. In homework:
     wins = mdp.evaluate_policy(world, policy, gamma=1, horizon=100)[0]  # within the time limit
 """
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import argparse
+import numpy as np
+
+Array = np.ndarray
+MOVES = {"N": (-1, 0), "E": (0, 1), "S": (1, 0), "W": (0, -1)}  # as (rows, columns)
+
+# A sweep visits the states in some order. All at once, it reads only the old values: the slides'
+# "two arrays". With range(states) for the order, it reads each new value at once: "in place".
+AT_ONCE = (slice(None),)
+
+
+class Model(NamedTuple):
+    P: Any  # P[s, a, s2] is the chance of going on to s2; what a row lacks of 1, that of ending
+    R: Array  # R[s, a] is the expected reward
+
+
+def grid_model() -> Model:
+    """The slides' endless 5x5 grid. States are numbered row by row, from the top left."""
+    P, R = np.zeros((25, 4, 25)), np.zeros((25, 4))
+    jumps = {1: (21, 10), 3: (13, 5)}  # A leads to A' and pays 10; B leads to B' and pays 5
+    for s in range(25):
+        for a, (down, right) in enumerate(MOVES.values()):
+            row, column = s // 5 + down, s % 5 + right
+            if s in jumps:
+                s2, r = jumps[s]
+            elif 0 <= row < 5 and 0 <= column < 5:
+                s2, r = 5 * row + column, 0
+            else:
+                s2, r = s, -1
+            P[s, a, s2], R[s, a] = 1, r
+    return Model(P, R)
+
+
+def backup(model: Model, V: Array, gamma: float, s: Any = slice(None)) -> Array:
+    """q(s, a) = R(s, a) + gamma sum P(s, a, s') V(s') (equation 3), for all states or for s."""
+    return model.R[s] + gamma * (model.P[s] @ V)
+
+
+def solve_bellman(model: Model, policy: Array, gamma: float) -> Array:
+    """The value of policy[s, a]: V = (I - gamma P)^-1 R, with P and R averaged over its actions."""
+    P = np.einsum("sa,sat->st", policy, model.P)
+    R = np.einsum("sa,sa->s", policy, model.R)
+    return np.linalg.solve(np.eye(len(R)) - gamma * P, R)
+
+
+def evaluation_sweeps(
+    model: Model, policy: Array, V: Array, gamma: float, theta: float, order: Sequence = AT_ONCE
+) -> Iterator[Array]:
+    """Repeat equation 2 until no value changes by over theta (slides, "policy evaluation")."""
+    while True:
+        old, V = V, V.copy()
+        for s in order:
+            V[s] = (policy[s] * backup(model, V, gamma, s)).sum(axis=-1)
+        yield V
+        if abs(V - old).max() <= theta:
+            return
+
+
+def improve(policy: Array, q: Array, V: Array) -> Array:
+    """A new policy, which plays the best action under q wherever that beats V, the old value."""
+    gains = q.max(axis=1) > V + 1e-11 * abs(V).max()  # or tied actions could take turns for ever
+    greedy = np.eye(q.shape[1])[q.argmax(axis=1)]
+    return np.where(gains[:, None], greedy, policy)
+
+
+def policy_rounds(
+    model: Model, policy: Array, gamma: float, evaluate: Callable = solve_bellman
+) -> Iterator[tuple[Array, Array]]:
+    """Policy iteration: evaluate and improve in turn (slides, "policy improvement")."""
+    while True:
+        V = evaluate(model, policy, gamma)
+        yield V, policy
+        old, policy = policy, improve(policy, backup(model, V, gamma), V)
+        if np.array_equal(policy, old):
+            return
+
+
+def value_sweeps(
+    model: Model, V: Array, gamma: float, theta: float, order: Sequence = AT_ONCE
+) -> Iterator[Array]:
+    """Repeat equation 4 until no value changes by over theta (slides, "value iteration")."""
+    while True:
+        old, V = V, V.copy()
+        for s in order:
+            V[s] = backup(model, V, gamma, s).max(axis=-1)
+        yield V
+        if abs(V - old).max() <= theta:
+            return
+
+
+def main() -> None:
+    """The 5x5 grid by all three methods."""
+    model, uniform, zeros = grid_model(), np.full((25, 4), 0.25), np.zeros(25)
+    sweeps = list(evaluation_sweeps(model, uniform, zeros, gamma=0.9, theta=1e-4))
+    print(f"the uniform policy, after {len(sweeps)} sweeps:\n{sweeps[-1].reshape(5, 5).round(2)}")
+    sweeps = list(value_sweeps(model, zeros, gamma=0.9, theta=1e-4))
+    print(f"value iteration, after {len(sweeps)} sweeps:\n{sweeps[-1].reshape(5, 5).round(2)}")
+    rounds = list(policy_rounds(model, uniform, gamma=0.9))
+    moves = np.array(list(MOVES))[rounds[-1][1].argmax(axis=1)]
+    print(f"policy iteration, after {len(rounds)} rounds:\n{moves.reshape(5, 5)}")
+
+
+# Part 2: the same loops on worlds of any size, with illegal actions, no discount and exact ties
+
 import bisect
 import csv
 import dataclasses
-import inspect
 import itertools
 import math
 import re
 import sys
-import warnings
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[Any]
 Log = Callable[..., object] | None
-
-THETA = 1e-10  # leaves an error under theta * gamma / (1 - gamma), which is 1e-7 at gamma = .999
 MAX_SWEEPS = 100_000
 MAX_SOLVED = 5000  # states in a linear solve, whose matrix has states**2 entries
-MOVES = {"N": (-1, 0), "E": (0, 1), "S": (1, 0), "W": (0, -1)}  # as (rows, columns)
+TIE = 1e-12  # two values tie if they differ by less than this share of the terms that make them
 
 
 @dataclasses.dataclass(eq=False)
@@ -68,13 +164,11 @@ class World:
             # With s as the fastest axis in memory, sums over outcomes and actions are faster.
             setattr(self, name, np.asfortranarray(getattr(self, name)))
         total = self.prob.sum(axis=2)
-        for s, a in np.argwhere(
-            self.legal & ~(abs(total - 1) < 1e-6) | (self.prob < 0).any(axis=2)
-        ):
-            raise ValueError(
-                f"the chances for state {s}, action {a} sum to {total[s, a]:g}:"
-                " they must each be 0 or more, and sum to 1"
-            )
+        wrong = (self.legal & ~(abs(total - 1) < 1e-6)) | (self.prob < 0).any(axis=2)
+        if wrong.any():
+            s, a = np.argwhere(wrong)[0]
+            fault = f"the chances for state {s}, action {a} sum to {total[s, a]:g}"
+            raise ValueError(f"{fault}: they must each be 0 or more, and sum to 1")
         if not (abs(self.reward) < 1e100).all():
             raise ValueError("rewards must be finite numbers, under 1e100")
 
@@ -84,16 +178,24 @@ class World:
         stops = self.done & (self.next_state == np.arange(len(self.prob))[:, None, None])
         return np.asarray((stops | (self.prob == 0)).all(axis=(1, 2)))
 
+    def model(self, illegal: float = -np.inf) -> Model:
+        """The world as Part 1 takes it. At minus infinity, an illegal action is never the best."""
+        R = np.where(self.legal, (self.prob * self.reward).sum(axis=2), illegal)
+        return Model(Sparse(self.prob * ~self.done, self.next_state), R)
 
-def backup(world: World, V: Array, gamma: float, s: Any = ...) -> Array:
-    """q(s, a) = sum of p(s', r | s, a) [r + gamma V(s')], for every state or for state s alone."""
-    V2 = np.where(world.done[s], 0, V[world.next_state[s]])  # nothing follows an ending
-    return np.asarray((world.prob[s] * (world.reward[s] + gamma * V2)).sum(axis=-1))
 
+@dataclasses.dataclass
+class Sparse:
+    """Stands in for P[s, a, s2], and holds only the few s2 that can follow each (s, a)."""
 
-def action_values(world: World, V: Array, gamma: float, s: Any = ...) -> Array:
-    """q from v (equation 3). An illegal action is worth minus infinity, not 0."""
-    return np.where(world.legal[s], backup(world, V, gamma, s), -np.inf)
+    prob: Array
+    next_state: Array
+
+    def __getitem__(self, s: Any) -> "Sparse":
+        return Sparse(self.prob[s], self.next_state[s])
+
+    def __matmul__(self, V: Array) -> Array:
+        return np.einsum("k...,k...", self.prob.T, V.take(self.next_state.T)).T
 
 
 def evaluate_policy(
@@ -102,29 +204,27 @@ def evaluate_policy(
     gamma: float = 0.9,
     *,
     method: str | None = None,  # "solve", "two-arrays" or "in-place"; if none, whichever suits
-    theta: float = THETA,
+    theta: float | None = None,  # if none, sweep until only rounding is left
     horizon: int | None = None,  # count only the rewards of this many steps
     log: Log = None,  # log(V) after each sweep
 ) -> Array:
-    """The value of a policy: the solution of equation 2 (slides, "policy evaluation")."""
+    """The value of a policy."""
     check(gamma, theta, horizon)
-    pi = as_policy(world, policy)
-    if method is None:
-        method = "two-arrays" if horizon or log or theta != THETA or len(pi) > 2000 else "solve"
-    if method not in (["two-arrays"] if horizon else ["solve", "two-arrays", "in-place"]):
-        raise ValueError(
-            f"method must be solve, two-arrays or (with no horizon) in-place, not {method!r}"
-        )
-    if method == "solve":
+    pi, model = as_policy(world, policy), world.model(illegal=0)
+    if method not in (None, "solve", "two-arrays", "in-place"):
+        raise ValueError(f"method must be solve, two-arrays or in-place, not {method!r}")
+    if (method == "solve" and (horizon or theta or log)) or (method == "in-place" and horizon):
+        raise ValueError("solve takes no theta or log, and a horizon needs two-arrays: use that")
+    if method == "solve" or not (method or horizon or theta or log or len(pi) > 2000):
         return solve(world, pi, gamma)
-    if gamma == 1 and not horizon:
+    if horizon:
+        sweeps = evaluation_sweeps(model, pi, np.zeros(len(pi)), gamma, theta=-1)
+        return follow(sweeps, horizon, log)[0]
+    if gamma == 1:
         finite_actions(chain(world, pi))
-
-    def bellman(V: Array, s: Any) -> Any:
-        return (pi[s] * backup(world, V, gamma, s)).sum(axis=-1)
-
-    order = range(len(pi)) if method == "in-place" else None
-    V, settled = sweep(world, bellman, theta, order, horizon, MAX_SWEEPS, log)
+    V = np.where(world.ends, (pi * model.R).sum(axis=1), 0)
+    order = range(len(pi)) if method == "in-place" else AT_ONCE
+    V, settled = follow(evaluation_sweeps(model, pi, V, gamma, theta or 0, order), None, log)
     return V if settled else solve(world, pi, gamma)
 
 
@@ -132,105 +232,125 @@ def value_iteration(
     world: World,
     gamma: float = 0.9,
     *,
-    theta: float = THETA,
+    theta: float | None = None,  # if none, sweep until only rounding is left
     in_place: bool | Sequence[int] = False,  # True, or the order in which to visit the states
     horizon: int | None = None,  # the best within this many steps, and the policy for the first
     log: Log = None,  # log(V) after each sweep
 ) -> tuple[Array, Array]:
-    """The optimal values and policy, by repeating equation 4 (slides, "value iteration")."""
+    """The optimal values, and the policy that gives equal chances to the best actions."""
     check(gamma, theta, horizon)
-    states = range(len(world.prob))
-    order = states if in_place is True else None if in_place is False else in_place
-    if order is not None and (horizon or sorted(order) != list(states)):
-        raise ValueError("in_place must be True or list every state once, and have no horizon")
-    if gamma == 1 and not horizon:
-        finite_actions(world)
-
-    def bellman(V: Array, s: Any) -> Any:
-        return action_values(world, V, gamma, s).max(axis=-1)
-
+    model, states = world.model(), range(len(world.prob))
+    order: Sequence = AT_ONCE
+    if in_place is not False:
+        order = states if in_place is True else in_place
+        if horizon or sorted(order) != list(states):
+            raise ValueError("in_place must be True or list every state once, and have no horizon")
     if horizon:
-        V = sweep(world, bellman, theta, None, horizon - 1, 0, log)[0]
-        return bellman(V, ...), spread(ties(world, V, gamma))
-    V, settled = sweep(
-        world, bellman, theta, order, None, MAX_SWEEPS // (10 if gamma == 1 else 1), log
-    )
+        V = np.zeros(len(states))
+        for new in itertools.islice(value_sweeps(model, V, gamma, theta=-1), horizon):
+            before, V = V, new
+            if log:
+                log(V)
+        return V, spread(ties(model, before, gamma))
+    if gamma == 1:
+        finite_actions(world)
+    V = np.where(world.ends, model.R.max(axis=1), 0)  # as on the slides, ends start at their value
+    V, settled = follow(value_sweeps(model, V, gamma, theta or 0, order), None, log)
     policy = greedy_policy(world, V, gamma)
     # With no discount, sweeps can rise for ever, or settle on values that no policy earns.
     return (V, policy) if settled and policy.any(axis=1).all() else policy_iteration(world, gamma)
 
 
 def policy_iteration(world: World, gamma: float = 0.9, *, log: Log = None) -> tuple[Array, Array]:
-    """Evaluate and improve in turn (slides, "policy improvement"). log(V, policy) sees a round."""
+    """The same result as value_iteration's. log(V, policy) sees each round."""
     check(gamma)
-    policy = uniform_policy(world) if gamma < 1 else spread(finite_actions(world))
-    while True:
-        V = evaluate_policy(world, policy, gamma)
+    model = world.model()
+    first = uniform_policy(world) if gamma < 1 else spread(finite_actions(world))
+    rounds = policy_rounds(model, first, gamma, lambda _, pi, __: evaluate_policy(world, pi, gamma))
+    for V, policy in rounds:
         if log:
             log(V, policy)
-        q = action_values(world, V, gamma)
-        # Change only where that is a real gain, or tied actions could take turns for ever.
-        gains = q.max(axis=1) > V + 1e-11 * abs(V).max() + (len(V) > 2000) * 10 * THETA
-        if not gains.any():
-            best = greedy_policy(world, V, gamma)
-            return V, np.where(best.any(axis=1, keepdims=True), best, policy)
-        policy = np.where(gains[:, None], np.eye(q.shape[1])[q.argmax(axis=1)], policy)
+    # Rounds cannot tell values far below the largest from rounding. Sweeps find those afresh.
+    V = np.where(abs(V) > 1e-14 * abs(V).max(), V, 0)
+    V = follow(value_sweeps(model, V, gamma, theta=0), None, None)[0]
+    best = greedy_policy(world, V, gamma)
+    return V, np.where(best.any(axis=1, keepdims=True), best, policy)
 
 
-def sweep(
-    world: World,
-    bellman: Callable[[Array, Any], Any],
-    theta: float,
-    order: Sequence[int] | None,
-    horizon: int | None,
-    limit: int,
-    log: Log,
-) -> tuple[Array, bool]:
-    """Apply a Bellman operator until no value changes by over theta; say if it came to that."""
-    V = np.zeros(len(world.prob))
-    if horizon is None:
-        V = np.where(world.ends, bellman(V, ...), 0)  # as on the slides, ends start at their value
-    for _ in range(limit if horizon is None else horizon):
-        old = V
-        if order is None:
-            V = bellman(old, ...)  # two arrays: every state at once, from the old values
-        else:
-            V = old.copy()
-            for s in order:
-                V[s] = bellman(V, s)  # in place: each new value is used at once
+def follow(sweeps: Iterator[Array], count: int | None, log: Log) -> tuple[Array, bool]:
+    """Take `count` sweeps, or else go on until they settle. Gives V, and whether they did."""
+    V, seen = np.zeros(0), set()
+    for k, new in enumerate(itertools.islice(sweeps, count or MAX_SWEEPS), 1):
+        old, V = V, new
         if log:
             log(V)
-        if horizon is None and abs(V - old).max() <= theta:
-            return V, True
-    return V, horizon is not None
+        if k % 32 == 0 and not count:
+            if (abs(V - old) <= 4e-16 * abs(V)).all():  # each value is judged at its own scale
+                return V, True
+            if hash(V.tobytes()) in seen:  # they go round in a circle, if only by rounding
+                return V, abs(V - old).max() <= TIE * abs(V).max()
+            seen.add(hash(V.tobytes()))
+    return V, k < MAX_SWEEPS
 
 
 def solve(world: World, policy: Array, gamma: float) -> Array:
-    """V = (I - gamma P)^-1 R, with P and R averaged over the policy's actions."""
     n, walk = len(policy), chain(world, policy)
     if n > MAX_SOLVED:
         raise ValueError(f"{n:,} states are too many to solve for: use sweeps, and a lower gamma")
-    P, R = np.zeros((n, n)), (walk.prob * walk.reward).sum(axis=(1, 2))
-    np.add.at(P, (np.arange(n)[:, None, None], walk.next_state), walk.prob * ~walk.done)
+    P, (s, a, _) = np.zeros((n, 1, n)), np.indices(walk.prob.shape)
+    np.add.at(P, (s, a, walk.next_state), walk.prob * ~walk.done)
     if gamma == 1:
         finite_actions(walk)
-        P[idle_actions(walk, walk.legal)[:, 0]] = 0  # worth 0; looping, they make I - P singular
-    return np.linalg.solve(np.eye(n) - gamma * P, R)
+        P[idle_actions(walk, walk.legal)] = 0  # worth 0; looping, they make I - P singular
+    return solve_bellman(Model(P, walk.model().R), np.ones((n, 1)), gamma)
 
 
-def greedy_policy(world: World, V: Array, gamma: float = 0.9) -> Array:
-    """Policy improvement: the best actions under V, with equal chances where they tie."""
-    best = ties(world, V, gamma)
-    if gamma == 1:  # waiting costs nothing then, and ties with the move that gets somewhere
-        idle = idle_actions(world, best & (abs(V) < 1e-9)[:, None])
-        best = idle | progress(world, best, idle.any(axis=1))
-    return spread(best)
+def action_values(world: World, V: ArrayLike, gamma: float, s: Any = slice(None)) -> Array:
+    """q from v. An illegal action is worth minus infinity, not 0."""
+    return backup(world.model(), np.asarray(V, float), gamma, s)
 
 
-def ties(world: World, V: Array, gamma: float) -> Array:
-    q = action_values(world, np.asarray(V, float), gamma)
-    best = q.max(axis=1, keepdims=True)
-    return np.asarray(q >= best - 1e-8 * abs(best) - 1e-14 * abs(best).max())
+def greedy_policy(world: World, V: ArrayLike, gamma: float = 0.9) -> Array:
+    """The best actions under V, with equal chances, except for ties that could go round for ever.
+
+    Waiting ties with getting somewhere if gamma is 1, or if the gain is too far off for floats.
+    """
+    V = np.asarray(V, float)
+    best = ties(world.model(), V, gamma)
+    if gamma == 1:
+        idle = idle_actions(world, best & (V == 0)[:, None])
+        return spread(idle | progress(world, best, idle.any(axis=1)))
+    if (best.sum(axis=1) == 1)[~world.ends].all():
+        return spread(best)
+    chosen = progress(world, best, np.zeros(len(V), bool))
+    endless: Any = ~chosen.any(axis=1)
+    if endless.any():  # with no ending to head for, head for the states that are worth most
+        top = endless & np.isclose(V, V[endless].max(), rtol=TIE, atol=0)
+        chosen |= progress(world, best & endless[:, None], top)
+    return spread(np.where(chosen.any(axis=1, keepdims=True), chosen, best))
+
+
+def ties(model: Model, V: Array, gamma: float) -> Array:
+    """The actions that rounding cannot tell from the best."""
+    q = backup(model, V, gamma)
+    terms = backup(Model(model.P, abs(np.nan_to_num(model.R, neginf=0))), abs(V), gamma)
+    return q + TIE * terms >= (q - TIE * terms).max(axis=1, keepdims=True)
+
+
+def progress(world: World, allowed: Array, goals: Any) -> Array:
+    """Of the allowed actions, a set among which every choice gets to an ending or to a goal."""
+    P, ending = world.model().P, (world.done & (world.prob > 0)).any(axis=2)
+    stays = world.next_state == np.arange(len(allowed))[:, None, None]
+    left = allowed & ~goals[:, None] & (ending | (~stays & (world.prob > 0)).any(axis=2))
+    chosen, reached = np.zeros_like(left), goals.copy()
+    while True:
+        nearer = left & (ending | (P @ (1.0 * reached) > 0))
+        some = nearer.any(axis=1)
+        if not some.any():
+            return chosen
+        every = some & (nearer == left).all(axis=1)
+        joining = every if every.any() else some  # give up an action only to break a loop
+        chosen[joining], left[joining], reached[joining] = nearer[joining], False, True
 
 
 def uniform_policy(world: World) -> Array:
@@ -238,32 +358,29 @@ def uniform_policy(world: World) -> Array:
 
 
 def spread(actions: Array) -> Array:
-    return np.asarray(actions / np.maximum(actions.sum(axis=1, keepdims=True), 1))
+    return actions / np.maximum(actions.sum(axis=1, keepdims=True), 1)
 
 
 def as_policy(world: World, policy: ArrayLike) -> Array:
-    pi = np.asarray(policy, float)
-    if pi.shape == world.legal.shape[:1]:
-        pi = 1.0 * (pi[:, None] == np.arange(world.legal.shape[1]))
-    if pi.shape != world.legal.shape or not (pi >= 0).all():
-        raise ValueError(
-            f"policy must be chances of shape {world.legal.shape}, or one action per state"
-        )
-    for s in np.flatnonzero(
-        abs((pi * world.legal).sum(axis=1) - 1) + (pi * ~world.legal).sum(axis=1) > 1e-6
-    ):
+    pi, shape = np.asarray(policy, float), world.legal.shape
+    if pi.shape == shape[:1]:
+        pi = 1.0 * (pi[:, None] == np.arange(shape[1]))
+    if pi.shape != shape or not (pi >= 0).all():
+        raise ValueError(f"policy must be chances of shape {shape}, or one action per state")
+    error = abs((pi * world.legal).sum(axis=1) - 1) + (pi * ~world.legal).sum(axis=1)
+    if error.max() > 1e-6:
+        s = (error > 1e-6).argmax()
         raise ValueError(f"in state {s}, the policy must give legal actions chances that sum to 1")
     return np.asfortranarray(pi)
 
 
-def check(gamma: float, theta: float = THETA, horizon: int | None = None) -> None:
+def check(gamma: float, theta: float | None = None, horizon: int | None = None) -> None:
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be from 0 to 1, not {gamma}")
-    if not 0 < theta < math.inf:
-        raise ValueError(f"theta must be a number above 0, not {theta}")
-    if horizon is not None and not (
-        isinstance(horizon, int | np.integer) and 1 <= horizon <= 10**7
-    ):
+    if theta is not None and (horizon or not 0 < theta < math.inf):
+        raise ValueError(f"theta must be a number above 0, with no horizon, not {theta}")
+    whole = isinstance(horizon, int | np.integer)
+    if horizon is not None and not (whole and 1 <= horizon <= 10**7):
         raise ValueError(f"horizon must be a whole number from 1 to 10,000,000, not {horizon}")
 
 
@@ -279,33 +396,23 @@ def chain(world: World, policy: Array) -> World:
 
 def idle_actions(world: World, allowed: Array) -> Array:
     """The allowed actions from which one can go on, or end, with no more reward."""
-    idle: Any = allowed & ((world.prob * world.reward).sum(axis=2) == 0)
+    P, R = world.model()
+    idle = allowed & (R == 0)
     while True:
-        safe = (world.prob == 0) | world.done | idle.any(axis=1)[world.next_state]
-        if np.array_equal(idle, idle := idle & safe.all(axis=2)):
-            return np.asarray(idle)
-
-
-def progress(world: World, allowed: Array, goals: Any) -> Array:
-    """The allowed actions that may bring an ending, or a goal state, one step nearer."""
-    chosen = np.zeros_like(allowed)
-    while True:
-        reached = goals | chosen.any(axis=1)
-        leads_there = ((world.prob > 0) & (world.done | reached[world.next_state])).any(axis=2)
-        if not (nearer := allowed & leads_there & ~reached[:, None]).any():
-            return chosen
-        chosen |= nearer
+        leaves = idle & (P @ (1.0 - idle.any(axis=1)) > 0)
+        if not leaves.any():
+            return idle
+        idle &= ~leaves
 
 
 def finite_actions(world: World) -> Array:
     """Actions under which the rewards are sure to stop. It is an error if a state has none."""
     idle = idle_actions(world, world.legal)
     actions = idle | progress(world, world.legal, idle.any(axis=1))
-    for s in np.flatnonzero(~actions.any(axis=1)):
-        raise ValueError(
-            f"rewards go on for ever from state {s}, so it has no finite value: use a gamma under 1"
-        )
-    return np.asarray(actions)
+    if not actions.any(axis=1).all():
+        fault = f"rewards go on for ever from state {actions.any(axis=1).argmin()}"
+        raise ValueError(f"{fault}, so it has no finite value: use a gamma under 1")
+    return actions
 
 
 # Worlds
@@ -320,56 +427,63 @@ def from_arrays(
     it has no legal action, or if all that it can do is stay where it is for a reward of 0.
     """
     P, R = np.asarray(P, float), np.asarray(R, float)
+    if P.ndim == 3 and len(P) != P.shape[1] == P.shape[2]:
+        fault = f"with shapes {P.shape} and {R.shape}, P looks like pymdptoolbox's (A, S, S)"
+        advice = "pass np.transpose(P, (1, 0, 2)), and R likewise if it has three axes"
+        raise ValueError(f"{fault}, and must be (S, A, S): {advice}")
     if P.ndim != 3 or not P.size or len(P) != P.shape[2] or R.shape not in (P.shape, P.shape[:2]):
-        raise ValueError(
-            f"give P[s, a, s'], and R[s, a] or R[s, a, s'], not shapes {P.shape} and {R.shape}"
-        )
-    possible: Any = P != 0
+        wanted = "P[s, a, s'], and R[s, a] or R[s, a, s']"
+        raise ValueError(f"give {wanted}, not shapes {P.shape} and {R.shape}")
+    possible = P != 0
     legal = np.asarray(possible.any(axis=2) if legal is None else legal, bool)
     if legal.shape != P.shape[:2] or start not in range(len(P)):
         raise ValueError(f"legal must have shape {P.shape[:2]}, and start must be a state")
     possible[~legal] = False
     s, a, s2 = np.unravel_index(np.flatnonzero(possible), P.shape)
-    counts = np.bincount(s * P.shape[1] + a, minlength=legal.size)
-    outcome = np.arange(len(s)) - np.repeat(counts.cumsum() - counts, counts)
-    prob, reward = np.zeros((2, *legal.shape, max(counts.max(), 1)))
-    next_state = np.broadcast_to(np.arange(len(P))[:, None, None], prob.shape).copy()
-    prob[s, a, outcome], next_state[s, a, outcome] = P[s, a, s2], s2
-    reward[s, a, outcome] = R[s, a, s2] if R.ndim == 3 else R[s, a]
-    stuck: Any = ~legal.any(axis=1)
-    prob[stuck, :, 0] = 1
-    ends: Any = ((next_state == np.arange(len(P))[:, None, None]) & (reward == 0)).all(axis=(1, 2))
+    r = R[s, a, s2] if R.ndim == 3 else R[s, a]
+    ends = np.ones(len(P), bool)
+    ends[s[(s2 != s) | (r != 0)]] = False
+    return from_outcomes(s, a, [P[s, a, s2], s2, r, ends[s2]], legal, np.arange(len(P)) == start)
+
+
+def from_outcomes(s: Array, a: Array, columns: Sequence[Array], legal: Array, start: Any) -> World:
+    """A world from columns of chance, next state, reward and done, in order of s and then a."""
+    pair = s * legal.shape[1] + a
+    outcome = np.arange(len(pair)) - np.searchsorted(pair, pair)  # 0, 1, ... within each (s, a)
+    table = np.zeros((4, *legal.shape, outcome.max(initial=0) + 1))
+    table[:, s, a, outcome] = columns
+    prob, next_state, reward, done = table
+    stuck: Any = ~legal.any(axis=1)  # such a state is an end, where any action stops for nothing
+    prob[stuck, :, 0], done[stuck], next_state[stuck] = 1, 1, np.flatnonzero(stuck)[:, None, None]
     return World(
-        prob,
-        next_state,
-        reward,
-        ends[next_state],
-        legal | stuck[:, None],
-        1.0 * (np.arange(len(P)) == start),
+        prob, next_state.astype(int), reward, done > 0, legal | stuck[:, None], 1.0 * start
     )
 
 
 def from_gym(env: gym.Env) -> World:
     """The model inside FrozenLake, Taxi, CliffWalking, or any environment with a table `P`."""
     inner: Any = env.unwrapped
+    if not isinstance(inner, Simulator) and not hasattr(inner, "P"):
+        raise ValueError(f"{inner} does not show its model: learn it from play, with tabular.py")
+    if cause := beyond_model(env):
+        raise ValueError(f"the table P leaves out {cause}: drop that, or learn with tabular.py")
     if isinstance(inner, Simulator):
         return inner.world
-    if not hasattr(inner, "P"):
-        raise ValueError(f"{inner} does not show its model: learn it from play, with tabular.py")
-    first, states, actions = (
-        inner.observation_space.start,
-        sorted(inner.P),
-        sorted(inner.P[min(inner.P)]),
-    )
-    table = np.zeros(
-        (len(states), len(actions), max(len(o) for s in states for o in inner.P[s].values()), 4)
-    )
-    for (i, s), (j, a) in itertools.product(enumerate(states), enumerate(actions)):
-        table[i, j, : len(inner.P[s][a])] = inner.P[s][a]  # a next state may be listed twice
-    prob, next_state, reward, done = np.moveaxis(table, 3, 0)
-    start = getattr(inner, "initial_state_distrib", 1.0 * (np.arange(len(states)) == 0))
-    next_state = np.where(prob > 0, next_state - first, 0).astype(int)
-    world = World(prob, next_state, reward, done > 0, np.ones(prob.shape[:2], bool), start)
+    states, actions = inner.observation_space, inner.action_space
+    rows = [
+        (s - states.start, a - actions.start, p, s2 - states.start, r, done)
+        for s, choices in entries(inner.P)
+        for a, outcomes in entries(choices)
+        for p, s2, r, done in outcomes  # a next state may be listed twice
+    ]
+    table = np.array(rows, float).reshape(-1, 6).T
+    s, a, s2 = table[[0, 1, 3]].astype(int)
+    if not (np.isin([s, s2], range(states.n)).all() and np.isin(a, range(actions.n)).all()):
+        raise ValueError(f"P must name only states in {states} and actions in {actions}")
+    legal = np.zeros((states.n, actions.n), bool)
+    legal[s, a] = True
+    start = getattr(inner, "initial_state_distrib", np.arange(states.n) == 0)
+    world = from_outcomes(s, a, list(table[2:]), legal, np.asarray(start))
     if type(inner).__name__ == "FrozenLakeEnv":
         world.cells, world.moves = np.char.replace(inner.desc.astype(str), "F", "."), "WSEN"
     if type(inner).__name__ == "CliffWalkingEnv":
@@ -377,33 +491,30 @@ def from_gym(env: gym.Env) -> World:
     return world
 
 
-def grid(cells: Array, slip: float) -> tuple[World, Array]:
-    """A grid with no rewards yet, and which outcomes bump. The outcomes are ahead, left, right."""
-    if not 0 <= slip <= 1:
-        raise ValueError(f"slip must be from 0 to 1, not {slip}")
-    here = np.arange(cells.size).reshape(cells.shape)
-    free = np.pad(np.where(cells == "#", -1, here), 1, constant_values=-1)
-    beside = np.stack(
-        [np.roll(free, (-i, -j), (0, 1))[1:-1, 1:-1].ravel() for i, j in MOVES.values()], 1
-    )
-    target = beside[:, (np.arange(4)[:, None] + np.array([0, -1, 1])) % 4]
-    next_state = np.where(target < 0, here.reshape(-1, 1, 1), target)
-    prob = np.broadcast_to([1 - slip, slip / 2, slip / 2], target.shape).copy()
-    start = (cells == ("S" if "S" in cells else ".")).ravel()
-    legal, nothing = np.ones((cells.size, 4), bool), np.zeros(target.shape)
-    return World(
-        prob, next_state, nothing, nothing > 0, legal, start / start.sum(), cells
-    ), target < 0
+def entries(table: Any) -> list[tuple[int, Any]]:
+    return sorted(table.items()) if isinstance(table, dict) else list(enumerate(table))
+
+
+def beyond_model(env: gym.Env) -> str:
+    """What changes an environment's steps behind the back of its table P, if anything does."""
+    harmless = (
+        "gymnasium.wrappers.common",
+        "gymnasium.wrappers.rendering",
+    )  # limits, checks, records
+    while isinstance(env, gym.Wrapper):
+        step = type(env).step
+        if step is not gym.Wrapper.step and step.__module__ not in harmless:
+            return f"the wrapper {type(env).__name__}"
+        env = env.env
+    return "the fickle passenger" if getattr(env, "fickle_passenger", False) else ""
 
 
 def gridworld() -> World:
-    """The slides' endless 5x5 grid, where A pays 10 and leads to A', and B 5 and to B'."""
-    cells = np.full((5, 5), ".", "U2")
-    cells.flat[[1, 21, 3, 13]] = "A", "A'", "B", "B'"
-    world, bumps = grid(cells, slip=0)
-    world.reward[bumps] = -1
-    world.next_state[1], world.reward[1] = 21, 10
-    world.next_state[3], world.reward[3] = 13, 5
+    """The slides' 5x5 grid, where A pays 10 and leads to A', and B 5 and to B'."""
+    world = from_arrays(*grid_model())
+    world.cells = np.full((5, 5), ".", "U2")
+    world.cells.flat[[1, 21, 3, 13]] = "A", "A'", "B", "B'"
+    world.start = (world.cells == ".").ravel() / 21
     return world
 
 
@@ -417,58 +528,89 @@ def from_map(
     text: str, slip: float = 0.0, step_reward: float = 0.0, *, pay_on_entry: bool = False
 ) -> World:
     """A grid of your own. Slip is split between the two sides, and every move pays step_reward."""
+    if not 0 <= slip <= 1:
+        raise ValueError(f"slip must be from 0 to 1, not {slip}")
     if not abs(step_reward) < 1e100:
         raise ValueError(f"step_reward must be a finite number, not {step_reward}")
     cells = read_map(text)
-    world, labels = grid(cells, slip)[0], cells.ravel()
+    labels, next_state = cells.ravel(), neighbours(cells)
     ends = ~np.isin(labels, [".", "S"])  # walls too, which are never entered
-    value = np.where(ends & (labels != "#"), labels, "0").astype(float)
-    world.reward[:] = step_reward
+    value = np.array([float(LETTERS.get(label, label)) for label in labels])
+    prob = np.tile([1.0 - slip, slip / 2, slip / 2], (cells.size, 4, 1))
+    reward, done = np.full(prob.shape, float(step_reward)), np.zeros(prob.shape, bool)
     if pay_on_entry:
-        world.reward += value[world.next_state]
-        world.done[:], value = ends[world.next_state], 0 * value
-    world.next_state[ends], world.done[ends] = np.flatnonzero(ends)[:, None, None], True
-    world.reward[ends] = value[ends, None, None]
-    return world
+        reward, done, value = reward + value[next_state], ends[next_state], 0 * value
+    next_state[ends], done[ends] = np.flatnonzero(ends)[:, None, None], True
+    reward[ends] = value[ends, None, None]
+    start, legal = labels == ("S" if "S" in labels else "."), np.ones((cells.size, 4), bool)
+    return World(prob, next_state, reward, done, legal, start / start.sum(), cells)
+
+
+def neighbours(cells: Array) -> Array:
+    """Where each move leads if it goes ahead, slips left or slips right: [s, a, outcome]."""
+    here = np.arange(cells.size).reshape(cells.shape)
+    free = np.pad(np.where(cells == "#", -1, here), 1, constant_values=-1)
+    shifted = [np.roll(free, (-down, -right), (0, 1)) for down, right in MOVES.values()]
+    beside = np.stack([grid[1:-1, 1:-1].ravel() for grid in shifted], axis=1)
+    target = beside[:, (np.arange(4)[:, None] + np.array([0, -1, 1])) % 4]
+    return np.where(target < 0, here.reshape(-1, 1, 1), target)  # a bump leaves one in place
+
+
+LETTERS = {".": 0, "#": 0, "S": 0, "H": 0, "G": 1}  # and what each is worth as an end
 
 
 def read_map(text: str) -> Array:
     """The cells of a map, as it is typed in Notepad or saved by a spreadsheet."""
     rows: dict[int, list[str]] = {}
     for number, line in enumerate(text.lstrip("\ufeff").replace("\u2212", "-").splitlines(), 1):
-        if (row := split_row(line, number)) and any(row) and (rows or not is_title(row)):
+        row = split_row(line, number)
+        if any(row) and (rows or not is_title(row)):
             rows[number] = row
     used = [i for row in rows.values() for i, cell in enumerate(row) if cell] or [0]
     columns = range(min(used), max(used) + 1)  # a spreadsheet may add empty ones on either side
     for (number, row), i in itertools.product(rows.items(), columns):
-        if not is_cell(cell := row[i] if i < len(row) else ""):
+        cell = row[i] if i < len(row) else ""
+        if not is_cell(cell):
             fault = f"unknown cell {cell!r}" if cell else "a cell is missing"
-            advice = "write . # S or a number, parted by blanks or commas, in rows of one length"
+            advice = "write . # S F H G or a number, parted by blanks, in rows of one length"
             raise ValueError(f"line {number}, column {i + 1}: {fault}; {advice}")
     cells = np.array([row[columns.start : columns.stop] for row in rows.values()], str)
+    numbers = [float(cell) for cell in cells.flat if cell not in LETTERS]
+    filler = max(numbers, key=numbers.count) if numbers and "." not in cells else None
+    if filler == 0 or (filler is not None and len(numbers) > 2 and numbers.count(filler) > 1):
+        fault = f"the map has no free cell, since every number, {filler:g} too, is an ending"
+        raise ValueError(f"{fault}: write . for a free cell, and # for a wall")
     if not np.isin(cells, [".", "S"]).any():
         raise ValueError("the map has no free cell: write rows such as S . . +1")
     return cells
 
 
 def split_row(line: str, number: int) -> list[str]:
-    if exported := ";" in line or "\t" in line:  # then 0,5 is a decimal, though 1,000 may not be
+    exported = ";" in line or "\t" in line
+    if exported:  # then 0,5 is a decimal, though 1,000 may not be
         line = re.sub(r"(?<=\d),(?=\d)(?!\d{3}\b)", ".", line)
     doubt = re.search(r"[^\s;]*\d,\d[^\s;]*", line)
     if doubt and (exported or re.search(r"[^,\s] +[^,\s]", line)):
         raise ValueError(f"line {number}: is {doubt[0]} one cell or two? Write 0.5, 1000 or 0 5")
     fields = next(csv.reader([line.replace(";", ",")], skipinitialspace=True), [])
-    cells = [cell.strip('"') for field in fields for cell in field.split() or [""]]
-    return ["S" if cell == "s" else cell for cell in cells]
+    cells = [cell.strip("\"'") for field in fields for cell in field.split() or [""]]
+    words = [cell for cell in cells if cell]
+    # A row with no blanks has a cell per sign. In it, 10 or 0.5 could be one cell or several.
+    if len(words) == 1 and re.fullmatch(r"(?i)([.#SFHG]|[+-]?\d(?!\.?\d))+", words[0]):
+        cells = re.findall(r"[+-]?.", words[0])
+    cells = [cell.upper() if cell in ("s", "f", "h", "g") else cell for cell in cells]
+    return ["." if cell == "F" else cell for cell in cells]
 
 
 def is_title(row: list[str]) -> bool:
-    words = sum(bool(re.search(r"[^\W\d]{2}", cell)) for cell in row)
-    return words >= max(sum(map(is_cell, row)), 1) and "." not in row and "S" not in row
+    words = [
+        cell for cell in row if re.search(r"[^\W\d]{2}", cell) and cell.strip("SFHG.#+-0123456789")
+    ]
+    return len(words) >= max(sum(map(is_cell, row)), 1) and "." not in row and "S" not in row
 
 
 def is_cell(text: str) -> bool:
-    return bool(re.fullmatch(r"[.#S]|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", text))
+    return text in LETTERS or bool(re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?", text))
 
 
 def add_constant(world: World, c: float) -> World:
@@ -487,7 +629,6 @@ class Simulator(gym.Env):
         self.world, self.max_steps = world, max_steps or (math.inf if world.done.any() else 100)
         self.observation_space = gym.spaces.Discrete(world.legal.shape[0])
         self.action_space = gym.spaces.Discrete(world.legal.shape[1])
-        self.metadata = {"render_modes": [], "illegal_actions": not world.legal.all()}
         total = world.prob.cumsum(axis=2)
         self.below = total / np.maximum(total[..., -1:], 1e-300)
         self.masks = world.legal.astype(np.int8)
@@ -498,27 +639,16 @@ class Simulator(gym.Env):
         return self.s, {"action_mask": self.masks[self.s].copy()}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        world, s = self.world, self.s
-        if not 0 <= action < world.legal.shape[1]:
-            raise ValueError(f"action must be in {self.action_space}, not {action}")
-        a = (
-            action
-            if world.legal[s, action]
-            else self.np_random.choice(np.flatnonzero(world.legal[s]))
-        )
+        world, s, a = self.world, self.s, action
+        if not 0 <= a < world.legal.shape[1]:
+            raise ValueError(f"action must be in {self.action_space}, not {a}")
+        if not world.legal[s, a]:
+            a = self.np_random.choice(np.flatnonzero(world.legal[s]))
         outcome = s, a, bisect.bisect(self.below[s, a].tolist(), self.np_random.random())
         self.s, self.t = world.next_state.item(outcome), self.t + 1
-        info = {"action_mask": self.masks[self.s].copy()}
-        return (
-            self.s,
-            world.reward.item(outcome),
-            world.done.item(outcome),
-            self.t >= self.max_steps,
-            info,
-        )
+        r, done = world.reward.item(outcome), world.done.item(outcome)
+        return self.s, r, done, self.t >= self.max_steps, {"action_mask": self.masks[self.s].copy()}
 
-
-# Showing results
 
 ARROWS = dict(zip("NESW", "^>v<", strict=True))  # plain ASCII, which every console can print
 
@@ -537,27 +667,6 @@ def as_text(world: World, V: Array, policy: Array | None = None, digits: int = 3
     return "  " + "\n  ".join(lines)
 
 
-def draw(axes: Any, world: World, V: Array, policy: Array | None = None, digits: int = 2) -> None:
-    """A grid's values and arrows, on matplotlib axes."""
-    cells, stands_in = layout(world)
-    values = np.ma.masked_where(cells == "#", V.reshape(cells.shape))
-    image = axes.imshow(values, "Blues", vmin=V.min(), vmax=V.max() + 0.9 * np.ptp(V))  # pale
-    axes.set(facecolor="dimgrey", xticks=[], yticks=[])
-    if max(cells.shape) > 16:
-        axes.figure.colorbar(image, label="value")
-    else:
-        size = min(10, 64 / max(cells.shape))
-        for (y, x), value in np.ma.ndenumerate(values):
-            axes.text(x, y + 0.38, f"{value:z.{digits}f}", ha="center", va="center", size=size)
-            if cells[y, x] != ".":
-                axes.text(x - 0.45, y - 0.45, cells[y, x], va="top", size=size, weight="bold")
-    if policy is not None:
-        s, a = np.nonzero(policy * stands_in[:, None])
-        dy, dx = np.array([MOVES[move] for move in world.moves])[a].T
-        style = {"angles": "xy", "scale_units": "xy", "scale": 3.5, "units": "xy", "width": 0.03}
-        axes.quiver(s % cells.shape[1], s // cells.shape[1] - 0.08, dx, dy, **style)
-
-
 def layout(world: World) -> tuple[Array, Array]:
     """A grid's labels, and the states in which the agent has a move to make."""
     if world.cells is None:
@@ -565,181 +674,14 @@ def layout(world: World) -> tuple[Array, Array]:
     return world.cells, ~world.ends & ~np.isin(world.cells.ravel(), ["#", "G"])
 
 
-# The demos. Each returns the panels of its figure, and its parameters are its flags.
-
-Panel = tuple[str, World, Array, Array | None]
-
-
-def show(title: str, world: World, V: Array, policy: Array | None = None, digits: int = 3) -> Panel:
-    print(f"{title}:\n{as_text(world, V, policy, digits)}")
-    return title, world, V, policy
-
-
-def demo_grid(gamma: float = 0.9) -> list[Panel]:
-    """The 5x5 grid under the uniform and the optimal policy, with Bellman's equation checked."""
-    world = gridworld()
-    V = evaluate_policy(world, uniform_policy(world), gamma)
-    panels = [show("uniform policy", world, V, digits=2)]
-    for s, q in enumerate(action_values(world, V, gamma)[:3]):
-        print(f"  v(1,{s + 1}) = ({' + '.join(f'{x:.4f}' for x in q)}) / 4 = {q.mean():.4f}")
-    V, policy = value_iteration(world, gamma)
-    panels.append(show("optimal policy", world, V, policy, digits=2))
-    terms = ", ".join(f"{x:.4f}" for x in action_values(world, V, gamma, 0))
-    print(f"  v*(1,1) = max({terms}) = {V[0]:.4f}")
-    print(f"  v*(A) = {V[1]:.4f}")
-    return panels
-
-
-def demo_sweeps(gamma: float = 0.9, theta: float = 1e-4) -> list[Panel]:
-    """On the 5x5 grid: two arrays against in place, and each round of policy iteration."""
-    world = gridworld()
-    uniform, best = uniform_policy(world), policy_iteration(world, gamma)[0]
-    for method in ("two-arrays", "in-place"):
-        Vs: list[Array] = []
-        evaluate_policy(world, uniform, gamma, method=method, theta=theta, log=Vs.append)
-        print(f"{method}: policy evaluation takes {len(Vs)} sweeps")
-        Vs.clear()
-        value_iteration(world, gamma, theta=theta, in_place=method == "in-place", log=Vs.append)
-        errors = ", ".join(f"{abs(V - best).max():.2f}" for V in Vs[:6])
-        print(f"{method}: value iteration takes {len(Vs)} sweeps, with errors {errors}, ...")
-    rounds: list[tuple[Array, Array]] = []
-    policy_iteration(world, gamma, log=lambda V, policy: rounds.append((V, policy)))
-    return [show(f"round {k}", world, V, policy, 2) for k, (V, policy) in enumerate(rounds, 1)]
-
-
-def demo_constant(gamma: float = 0.9, constant: float = 1.0) -> list[Panel]:
-    """Add a constant to every reward: an endless world keeps its policy, one with ends may not."""
-    return [
-        show(f"{name}, rewards {c:+g}", world, *value_iteration(add_constant(world, c), gamma), 2)
-        for name, world in (("grid", gridworld()), ("robot", robot()))
-        for c in (0, constant)
-    ]
-
-
-def demo_robot(
-    gamma: float = 0.9,
-    slip: float = 0.2,
-    step_reward: float = 0.0,
-    sweeps: int = 0,
-    in_place: bool = False,
-) -> list[Panel]:
-    """The 3x4 robot under both conventions for its ends; in place, it sweeps from bottom left."""
-    if sweeps < 0:
-        raise ValueError(f"--sweeps must be 0 or more, not {sweeps}")
-    world, paid = robot(slip, step_reward), robot(slip, step_reward, pay_on_entry=True)
-    history: list[Array] = []
-    order = np.arange(12).reshape(3, 4)[::-1].ravel().tolist() if in_place else False
-    V, policy = value_iteration(world, gamma, in_place=order, log=history.append)
-    panels = [
-        show(f"sweep {k}", world, early, digits=4) for k, early in enumerate(history[:sweeps], 1)
-    ]
-    panels.append(show("an end is worth its reward", world, V, policy, 4))
-    return [
-        *panels,
-        show("an end is worth 0, and entering pays", paid, *value_iteration(paid, gamma), 4),
-    ]
-
-
-def demo_gym(
-    env: str = "FrozenLake-v1", gamma: float = 0.99, slippery: bool | None = None
-) -> list[Panel]:
-    """Solve FrozenLake-v1, Taxi-v4 or CliffWalking-v1 from its own model."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the error says it all
-            game = gym.make(env) if slippery is None else gym.make(env, is_slippery=slippery)
-    except (gym.error.Error, ImportError, TypeError) as error:
-        raise ValueError(f"cannot make {env}: {str(error).split(' was raised')[0]}") from error
-    world, limit = from_gym(game), (game.spec and game.spec.max_episode_steps) or 1000
-    V, policy = value_iteration(world, gamma)
-    panels = [] if world.cells is None else [show(env, world, V, policy, 4)]
-    if len(V) <= 16:
-        print(f"  q*, for the actions {', '.join(world.moves)}:")
-        for s, q in enumerate(action_values(world, V, gamma)):
-            print(f"  {s:4}", *(f"{x:z7.4f}" for x in q))
-    score = world.start @ evaluate_policy(world, policy, 1, horizon=limit)
-    best = world.start @ value_iteration(world, 1, horizon=limit)[0]
-    print(f"  v*(start) = {world.start @ V:.5f}")
-    print(f"  mean score within {limit} steps: {score:.4f}; no policy beats {best:.4f}")
-    return panels
-
-
-def demo_map(
-    file: Path | None = None, gamma: float = 0.9, slip: float = 0.0, step_reward: float = 0.0
-) -> list[Panel]:
-    """A grid of your own, from FILE."""
-    if file is None:
-        raise ValueError("name the map's file, as in: python mdp.py map FILE")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8")
-        raise ValueError(
-            f"cannot read {file} ({reason}): give a text file saved as UTF-8"
-        ) from error
-    world = from_map(text, slip, step_reward)
-    return [
-        show(f"slip {slip:g}, step reward {step_reward:g}", world, *value_iteration(world, gamma))
-    ]
-
-
-def save_figure(path: Path, title: str, panels: Sequence[Panel]) -> None:
-    from matplotlib.figure import Figure
-
-    panels = panels if len(panels) <= 12 else [*panels[:10], *panels[-2:]]
-    rows, columns = math.ceil(len(panels) / 2), min(len(panels), 2)
-    side = 4.6 if columns > 1 else 7
-    figure = Figure(figsize=(side * columns, 0.92 * side * rows), layout="constrained")
-    figure.suptitle(title)
-    for i, (name, world, V, policy) in enumerate(panels, 1):
-        draw(figure.add_subplot(rows, columns, i, title=name), world, V, policy)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, bbox_inches="tight")
-    print(f"figure: {path}\n")
-
-
-def main() -> None:
-    demos = {name[5:]: demo for name, demo in globals().items() if name.startswith("demo_")}
-    parser = argparse.ArgumentParser(
-        usage=argparse.SUPPRESS,
-        description=__doc__.split("\n\nCopy")[0].replace("§", "section "),
-        epilog="demos:\n"
-        + "\n".join(f"  {name:<10}{demo.__doc__}" for name, demo in demos.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.error = lambda message: sys.exit(f"error: {message}")  # type: ignore[method-assign]
-    add = parser.add_argument
-    add("demo", nargs="?", choices=demos, metavar="DEMO", help="if none: grid, robot and gym")
-    add("file", nargs="?", type=Path, metavar="FILE", help="map: the text file")
-    add("--gamma", type=float, metavar="X", help="the discount (0.9; gym 0.99)")
-    add("--slip", type=float, metavar="X", help="chance of going sideways (robot 0.2; map 0)")
-    add("--step-reward", type=float, metavar="X", help="robot, map: paid on every move (0)")
-    add("--sweeps", type=int, metavar="N", help="robot: show this many early sweeps")
-    add("--in-place", action="store_const", const=True, help="robot: sweep in place")
-    add("--theta", type=float, metavar="X", help="sweeps: the stopping threshold (1e-4)")
-    add("--constant", type=float, metavar="X", help="constant: what to add (1)")
-    add("--env", metavar="ID", help="gym: the environment (FrozenLake-v1)")
-    add("--slippery", action=argparse.BooleanOptionalAction, help="gym: is_slippery")
-    add("--out", type=Path, default=Path("figures"), metavar="DIR", help="(figures)")
-    flags = {name: x for name, x in vars(parser.parse_intermixed_args()).items() if x is not None}
-    names = [flags.pop("demo")] if "demo" in flags else ["grid", "robot", "gym"]
-    out = flags.pop("out")
-    for name, flag in itertools.product(names, flags):
-        if flag not in inspect.signature(demos[name]).parameters:
-            shown = "a FILE" if flag == "file" else "--" + flag.replace("_", "-")
-            parser.error(f"the {name} demo does not use {shown}: name a demo that does (--help)")
-    try:
-        for name in names:
-            gamma = flags.get("gamma", inspect.signature(demos[name]).parameters["gamma"].default)
-            if panels := demos[name](**flags):
-                save_figure(out / f"mdp-{name}.png", f"values, with gamma = {gamma:g}", panels)
-    except ValueError as error:
-        parser.error(str(error))
-    except OSError as error:
-        parser.error(f"cannot write to {out} ({error.strerror}): choose another --out")
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
 if __name__ == "__main__":
-    main()
+    try:
+        from experiment.demos import command
+    except ModuleNotFoundError:
+        command = None  # type: ignore[assignment]
+    if command is not None:
+        command("mdp", sys.modules[__name__])
+    elif sys.argv[1:]:
+        sys.exit("error: flags need experiment/ and environments.py: copy them beside this file")
+    else:
+        main()
