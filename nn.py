@@ -1175,7 +1175,7 @@ class Driver:
         if self.net.predict([observation]).shape != (1, outputs):
             raise ValueError(f"net must output {outputs} values: {advice}")
 
-    def run(self, loop: Iterator[Any], **facts: float) -> list[float]:
+    def run(self, loop: Any, **facts: float) -> list[float]:
         """Advance the loop to the end, leave the best agent in `net`, and return the scores."""
         env, lr, net = self.make_env(), self.optimizer.lr, self.net
         env = copy.deepcopy(env) if env.unwrapped is self.env.unwrapped else env
@@ -1184,7 +1184,6 @@ class Driver:
             with one_thread(), np.errstate(all="ignore"):  # `report` tells of a NaN, as one error
                 self.advance(loop, facts)
         finally:
-            getattr(loop, "close", bool)()
             self.optimizer.lr, net.latest = lr, net.params.copy()
             if net.kept is not None:
                 net.params[:] = net.kept
@@ -1193,7 +1192,7 @@ class Driver:
             self.env.close()
         return self.tally.scores
 
-    def advance(self, loop: Iterator[Any], facts: dict[str, float]) -> None:
+    def advance(self, loop: Any, facts: dict[str, float]) -> None:
         tally, first, solved = self.tally, self.done, False
         self.stats |= facts
         stop, began, games, due = self.report(None), time.monotonic(), 0, self.start + 100
@@ -1212,6 +1211,8 @@ class Driver:
         except KeyboardInterrupt:
             self.last_trial()
             raise
+        finally:
+            loop.close()
         if not solved:
             self.last_trial()
 

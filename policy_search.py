@@ -1,128 +1,54 @@
-"""Five ways to search for a policy on small tasks, each adding one idea to the one before.
+"""Ways to search for a policy, each adding one idea to the one before (slides, "Actor-Critic").
+The network outputs a logit per action and then, for the methods with a critic, the value V.
 
   python policy_search.py                            the actor-critic on CartPole, in seconds
   python policy_search.py --method cem               no gradient at all
   python policy_search.py --method reinforce --no-baseline
   python policy_search.py --method one-step-actor-critic
   python policy_search.py --method trpo --env Acrobot
+  python policy_search.py --method ppo --env Pendulum     continuous actions
 
-Copy it with nn.py; the flags also need experiment.py, environments.py and display.py. In homework:
+Copy it with nn.py; the flags also need experiment/ and environments.py. In homework:
 
     import gymnasium as gym
     import policy_search
 
     net = policy_search.build(gym.make("CartPole-v1"), method="trpo", seed=0)
     scores = policy_search.train(lambda: gym.make("CartPole-v1"), net, method="trpo", steps=20_000)
-
-The network outputs a logit per action and then, for the methods with a critic, the value V.
 """
 
-from __future__ import annotations
-
-import contextlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import Generator
 
 import nn
 from nn import Array
 
-Method = Literal["cem", "reinforce", "actor-critic", "one-step-actor-critic", "trpo"]
-Updates = Iterator[None]  # each method is an endless loop, which yields after every update
+# Part 1: the lesson. Each method is an endless loop, which pauses after every update.
 
 
-def cem(game: Game, net: nn.Network, population: int, elite: float, noise: float) -> Updates:
-    """The cross-entropy method: try random weights, and refit their distribution to the best."""
-    candidate, deviation = net.copy(), np.full(net.params.shape, noise)
+class Episode(NamedTuple):
+    s: Array
+    a: Array
+    r: Array
+    last: Any  # the state in which it ended
+    terminated: bool  # or else a time limit cut it
+
+
+def play(env: gym.Env, choose: Callable[[Any], Any]) -> Episode:
+    """One whole episode, with a = choose(s)."""
+    s, _ = env.reset()
+    states, actions, rewards = [], [], []
     while True:
-        samples = game.rng.normal(net.params, deviation, (population, net.params.size))
-        scores = []
-        for candidate.params[:] in samples:
-            scores.append(game.play(candidate, greedy=True).r.sum())
-            game.run.streak.clear()  # a candidate's game says nothing of the agent, their mean
-        best = samples[np.argsort(scores)[-max(round(elite * population), 1) :]]
-        net.params[:] = best.mean(axis=0)
-        deviation = np.hypot(best.std(axis=0), 0.1 * noise)  # a floor, or the search dies early
-        game.play(net, greedy=True)
-        yield
-
-
-def reinforce(game: Game, net: nn.Network, gamma: float, baseline: bool) -> Updates:
-    """Make each action more likely, in proportion to the return that followed it.
-
-    The baseline is a running mean of the earlier episodes' returns from the same step on.
-    """
-    b = np.zeros(0)
-    while True:
-        episode = game.play(net)
-        G = returns(episode.r, gamma)
-        b = np.append(b, G[len(b) :])  # a step that no episode reached before is its own baseline
-        advantage = G - b[: len(G)] if baseline else G
-        net.backward(-grad_log_pi(net(episode.s), episode.a) * advantage[:, None])
-        game.run.descend(net.grads)
-        b[: len(G)] += 0.1 * (G - b[: len(G)])
-        yield
-
-
-def actor_critic(game: Game, net: nn.Network, gamma: float) -> Updates:
-    """A learned baseline V(s), with one update per episode (slides, "Actor-Critic: suite")."""
-    while True:
-        episode = game.play(net)
-        G = returns(episode.r, gamma, tail=value(net, episode.last, episode.terminated))
-        y = net(episode.s)
-        net.backward(-ascent(y, episode.a, advantage=G - y[:, -1]))
-        game.run.descend(net.grads)
-        yield
-
-
-def one_step_actor_critic(game: Game, net: nn.Network, gamma: float) -> Updates:
-    """Learn at every step, from the TD error (Sutton and Barto, "One-step Actor-Critic")."""
-    while True:
-        s, discount, over = game.reset(), 1.0, False
-        while not over:
-            y = net([s])
-            a = nn.sample(nn.softmax(y[:, :-1]), game.rng)
-            s, r, terminated, over = game.step(a.item())
-            td_error = r + gamma * value(net, s, terminated) - y[:, -1]
-            net.backward(-ascent(y, a, td_error, actor_weight=discount))
-            game.run.descend(net.grads)
-            discount *= gamma
-        yield
-
-
-def trpo(game: Game, net: nn.Network, gamma: float, batch: int, max_kl: float) -> Updates:
-    """The largest step that changes the policy by at most max_kl (slides, "Other subjects")."""
-    while True:
-        episodes = [game.play(net)]
-        while sum(len(episode.r) for episode in episodes) < batch:
-            episodes.append(game.play(net))
-        s, a = np.concatenate([e.s for e in episodes]), np.concatenate([e.a for e in episodes])
-        G = np.concatenate(
-            [returns(e.r, gamma, value(net, e.last, e.terminated)) for e in episodes]
-        )
-        advantage = G - net.predict(s)[:, -1]
-        kl = trust_region_step(actor(net), s, a, advantage - advantage.mean(), game.n, max_kl)
-        game.run.stats["KL"] = kl
-        for rows in game.rng.integers(len(G), size=(len(G) // 25 + 1, 128)):  # fit the critic
-            y = net(s[rows])
-            net.backward(-ascent(y, a[rows], G[rows] - y[:, -1], actor_weight=0))
-            game.run.descend(net.grads)
-        yield
-
-
-def grad_log_pi(logits: Array, a: Array) -> Array:
-    """The gradient of log pi(a) for the logits: onehot(a) - pi, as in the gradient bandit."""
-    return np.asarray((a[:, None] == np.arange(logits.shape[1])) - nn.softmax(logits))
-
-
-def ascent(y: Array, a: Array, advantage: Array, actor_weight: float = 1.0) -> Array:
-    """Where [logits, V] should go: along advantage * grad log pi, and V toward its target."""
-    direction = np.ones_like(y)
-    direction[:, :-1] = actor_weight * grad_log_pi(y[:, :-1], a)
-    return direction * advantage[:, None]
+        states.append(s)
+        actions.append(choose(s))
+        s, r, terminated, truncated, _ = env.step(actions[-1])
+        rewards.append(float(r))
+        if terminated or truncated:
+            return Episode(np.array(states), np.array(actions), np.array(rewards), s, terminated)
 
 
 def returns(r: Array, gamma: float, tail: float = 0.0) -> Array:
@@ -133,12 +59,187 @@ def returns(r: Array, gamma: float, tail: float = 0.0) -> Array:
     return G
 
 
-def value(net: nn.Network, s: Any, terminated: bool) -> float:
-    return 0.0 if terminated else float(net.predict([s])[0, -1])  # a time limit is not an ending
+def grad_log_pi(logits: Array, a: Array) -> Array:
+    """The gradient of log π(a) for the logits: onehot(a) - π, as in the gradient bandit."""
+    return np.eye(logits.shape[1])[a] - nn.softmax(logits)
+
+
+def value(net: nn.Sequential, s: Any, terminated: bool) -> float:
+    return 0.0 if terminated else net.predict([s]).item(-1)  # a time limit is not an ending
+
+
+def cem(
+    env: gym.Env,
+    net: nn.Sequential,
+    rng: Generator,
+    population: int = 30,
+    elite: float = 0.2,
+    noise: float = 0.5,
+) -> Iterator[None]:
+    """The cross-entropy method: try random weights, and refit their distribution to the best."""
+    candidate, deviation = net.copy(), np.full(net.params.shape, noise)
+    while True:
+        samples, scores = rng.normal(net.params, deviation, (population, net.params.size)), []
+        for weights in samples:
+            candidate.params[:] = weights
+            scores.append(play(env, lambda s: candidate.predict([s]).argmax()).r.sum())
+        best = samples[np.argsort(scores)[-max(round(elite * population), 1) :]]
+        net.params[:] = best.mean(axis=0)
+        deviation = np.hypot(best.std(axis=0), 0.1 * noise)  # a floor, or the search dies early
+        yield
+
+
+def reinforce(
+    env: gym.Env,
+    net: nn.Sequential,
+    optimizer: nn.SGD,
+    rng: Generator,
+    gamma: float = 0.99,
+    baseline: bool = True,
+) -> Iterator[None]:
+    """Make each action more likely, in proportion to the return that followed it.
+
+    The baseline is a running mean of the earlier episodes' returns from the same step on.
+    """
+    b = np.zeros(0)
+    while True:
+        episode = play(env, lambda s: nn.sample(net.predict([s])[0], rng))
+        G = returns(episode.r, gamma)
+        b = np.append(b, G[len(b) :])  # a step that no episode reached before is its own baseline
+        advantage = G - b[: len(G)] if baseline else G
+        net.backward(grad_log_pi(net(episode.s), episode.a) * advantage[:, None])
+        optimizer.step(-net.grads)  # optimizers go down, and we want to go up
+        b[: len(G)] += 0.1 * (G - b[: len(G)])
+        yield
+
+
+def ascent(y: Array, a: Array, advantage: Array, actor_weight: float = 1.0) -> Array:
+    """Where y = [logits, V] should go: along advantage * grad log π, and V toward its target."""
+    direction = np.ones_like(y)
+    direction[:, :-1] = actor_weight * grad_log_pi(y[:, :-1], a)
+    return direction * advantage[:, None]
+
+
+def actor_critic(
+    env: gym.Env, net: nn.Sequential, optimizer: nn.SGD, rng: Generator, gamma: float = 0.99
+) -> Iterator[None]:
+    """A learned baseline V(s), with one update per episode (slides, "Actor-Critic: suite")."""
+    while True:
+        episode = play(env, lambda s: nn.sample(net.predict([s])[0, :-1], rng))
+        G = returns(episode.r, gamma, tail=value(net, episode.last, episode.terminated))
+        y = net(episode.s)
+        net.backward(ascent(y, episode.a, advantage=G - y[:, -1]))
+        optimizer.step(-net.grads)
+        yield
+
+
+def one_step_actor_critic(
+    env: gym.Env, net: nn.Sequential, optimizer: nn.SGD, rng: Generator, gamma: float = 0.99
+) -> Iterator[None]:
+    """Learn at every step, from the TD error (Sutton and Barto, "One-step Actor-Critic")."""
+    s, discount = env.reset()[0], 1.0
+    while True:
+        y = net([s])
+        a = nn.sample(y[0, :-1], rng)
+        s, r, terminated, truncated, _ = env.step(a)
+        td_error = float(r) + gamma * value(net, s, terminated) - y[:, -1]
+        net.backward(ascent(y, np.array([a]), td_error, actor_weight=discount))
+        optimizer.step(-net.grads)
+        discount *= gamma
+        if terminated or truncated:
+            s, discount = env.reset()[0], 1.0
+        yield
+
+
+def main(seed: int = 0) -> None:
+    env, net = gym.make("CartPole-v1"), nn.mlp([4, 128, 3], seed=seed)
+    env.reset(seed=seed)
+    learning = actor_critic(env, net, nn.RMSProp(net.params, lr=5e-3), np.random.default_rng(seed))
+
+    def greedy_score() -> float:
+        return float(play(env, lambda s: net.predict([s])[0, :-1].argmax()).r.sum())
+
+    for episodes in range(1, 3001):
+        next(learning)
+        if episodes % 10 == 0 and all(greedy_score() == 500 for _ in range(10)):
+            break
+    score = np.mean([greedy_score() for _ in range(20)])
+    print(f"CartPole after {episodes} episodes: mean score {score:.1f} over 20 more")
+
+
+# Part 2: for use. Two methods that the slides only name or lead up to, and the settings.
+
+import sys
+from typing import Literal
+
+from nn import act
+
+Method = Literal["cem", "reinforce", "actor-critic", "one-step-actor-critic", "trpo", "ppo"]
+
+
+def batches(
+    env: gym.Env, net: nn.Sequential, rng: Generator, size: int, gamma: float, gae: float
+) -> Iterator[tuple[Array, ...]]:
+    """Whole episodes, `size` steps or more at a time: s, a, their advantages, and targets for V."""
+    policy, actor = nn.policy_for(env.action_space), nn.actor_of(net)
+    while True:
+        episodes, steps = [], 0
+        while steps < size:
+            episodes.append(play(env, lambda s: policy.sample(actor.predict([s])[0], rng)))
+            steps += len(episodes[-1].r)
+        s, a = np.concatenate([e.s for e in episodes]), np.concatenate([e.a for e in episodes])
+        G = [returns(e.r, gamma, value(net, e.last, e.terminated)) for e in episodes]
+        V = net.predict(s)[:, -1]
+        errors = np.split(np.concatenate(G) - V, np.cumsum([len(one) for one in G[:-1]], dtype=int))
+        advantage = np.concatenate([nn.gae(error, gamma, gae) for error in errors])
+        yield s, a, (advantage - advantage.mean()) / (advantage.std() + 1e-8), V + advantage
+
+
+def ppo(
+    experience: Iterator[tuple[Array, ...]],
+    net: nn.Sequential,
+    optimizer: nn.SGD,
+    rng: Generator,
+    policy: nn.Softmax | nn.Gaussian,
+    epochs: int,
+    clip: float,
+    entropy: Callable[[], float],
+) -> Iterator[dict[str, float]]:
+    """Reuse each batch, but stop pushing an action once its chance has changed by a share `clip`."""
+    for s, a, advantage, target in experience:
+        old_log_pi = policy.log_probability(net.predict(s)[:, :-1], a)[0]
+        for _ in range(epochs):
+            for rows in np.array_split(rng.permutation(len(a)), max(len(a) // 128, 1)):
+                y, A = net(s[rows]), advantage[rows]
+                log_pi, dlog_pi = policy.log_probability(y[:, :-1], a[rows])
+                ratio, (H, dH) = np.exp(log_pi - old_log_pi[rows]), policy.entropy(y[:, :-1])
+                push = ratio * A * np.where(A > 0, ratio < 1 + clip, ratio > 1 - clip)
+                dlogits = dlog_pi * push[:, None] + entropy() * dH
+                net.backward(np.column_stack([dlogits, target[rows] - y[:, -1]]) / len(rows))
+                optimizer.step(-net.grads)
+        yield {"entropy": float(H.mean())}
+
+
+def trpo(
+    experience: Iterator[tuple[Array, ...]],
+    net: nn.Sequential,
+    optimizer: nn.SGD,
+    rng: Generator,
+    n_actions: int,
+    max_kl: float,
+) -> Iterator[dict[str, float]]:
+    """The largest step that changes the policy by at most max_kl (slides, "Other subjects")."""
+    for s, a, advantage, target in experience:
+        kl = trust_region_step(nn.actor_of(net), s, a, advantage, n_actions, max_kl)
+        for rows in rng.integers(len(a), size=(len(a) // 25 + 1, 128)):  # fit the critic
+            y = net(s[rows])
+            net.backward(ascent(y, a[rows], target[rows] - y[:, -1], actor_weight=0))
+            optimizer.step(-net.grads)
+        yield {"KL": kl}
 
 
 def trust_region_step(
-    net: nn.Network, s: Array, a: Array, advantage: Array, n: int, max_kl: float
+    net: nn.Sequential, s: Array, a: Array, advantage: Array, n: int, max_kl: float
 ) -> float:
     """Move along the natural gradient, F^-1 g, as far as max_kl allows. Return the KL taken."""
     y, rows, old = net(s), np.arange(len(a)), net.params.copy()
@@ -158,12 +259,10 @@ def trust_region_step(
     return 0.0
 
 
-def fisher_product(net: nn.Network, s: Array, n: int) -> Callable[[Array], Array]:
+def fisher_product(net: nn.Sequential, s: Array, n: int) -> Callable[[Array], Array]:
     """v -> F v, where F is the curvature of the mean KL. F itself would have weights**2 entries."""
     twin, params = net.copy(), net.params.astype(float)
-    twin.bind(
-        params.copy(), np.zeros(len(params))
-    )  # in float64, a small difference is exact enough
+    twin.bind(params.copy(), np.zeros(len(params)))  # float64, for the small difference below
     y = twin(s)
     pi = nn.softmax(y[:, :n])
 
@@ -192,172 +291,115 @@ def conjugate_gradient(product: Callable[[Array], Array], g: Array, iterations: 
     return x
 
 
-@nn.one_thread()
-@np.errstate(over="ignore", invalid="ignore")  # the update reports these itself, as one error
+# A row per method, and on top of it one for the task or its kind. The first is the default task.
+# fmt: off
+PRESETS: dict[str, dict[str, Any]] = {
+    "CartPole-v1": dict(stop_at=500),
+    "CartPole-v0": dict(stop_at=200),
+    "Acrobot": dict(steps=400_000, stop_at=-80),
+    "Pendulum": dict(steps=100_000, gamma=0.9),
+    "vector": dict(),
+    "board": dict(hidden=[128], conv=[(16, 3, 1)], gamma=0.95),
+    "cem": dict(hidden=[32], optimizer="sgd", steps=300_000, population=30, elite=0.2, noise=0.5),
+    "reinforce": dict(hidden=[32], optimizer="rmsprop", lr=5e-3, steps=300_000, baseline=True),
+    "actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000),
+    "one-step-actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=3e-3, steps=300_000),
+    "trpo": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000, batch=1000, gae=1.0,
+                 max_kl=0.02),
+    "ppo": dict(hidden=[64, 64], optimizer="adam", lr=2e-3, steps=400_000, batch=1000, gae=0.9,
+                epochs=4, clip=0.2, entropy=0.01),
+}
+OWN = {"cem": "population elite noise", "reinforce": "baseline", "actor-critic": "",
+       "one-step-actor-critic": "", "trpo": "batch gae max_kl", "ppo": "batch gae epochs clip entropy"}
+# fmt: on
+
+
+@nn.with_presets(PRESETS, nn.unused_layers)
+def build(
+    env: gym.Env,
+    *,
+    method: Method = "actor-critic",  # or cem, reinforce, one-step-actor-critic, trpo, ppo
+    hidden: Sequence[int] = (32,),  # widths of the dense layers
+    conv: Sequence[tuple[int, int, int]] = (),  # boards: filters:kernel:stride of each convolution
+    pool: int = 0,  # addition: sum up the last convolution in this many waves a side
+    seed: int = 0,
+) -> nn.Sequential:
+    """An actor and, if the method has one, a critic."""
+    if nn.kind_of(env) not in ("vector", "board"):
+        raise ValueError("these methods are for vectors and boards: for images use dqn.py or a3c.py")
+    policy, layers = nn.policy_for(env.action_space, method == "ppo"), dict(hidden=hidden, conv=conv)
+    return nn.for_environment(env, critics(method), policy, **layers, pool=pool, seed=seed)
+
+
+def critics(method: str) -> int:
+    if method not in OWN:
+        raise ValueError(f"method must be one of {', '.join(OWN)}, not {method!r}")
+    return 0 if method in ("cem", "reinforce") else 1
+
+
+def unused(settings: dict[str, Any]) -> dict[str, str]:
+    method = settings["method"]
+    names = set(" ".join(OWN.values()).split()) - set(OWN.get(method, "").split())
+    names |= {"gamma", "lr", "lr_end"} if method == "cem" else set()
+    return dict.fromkeys(names, f"with the method {method}")
+
+
+@nn.with_presets(PRESETS, unused)
 def train(
     make_env: Callable[[], gym.Env],
-    net: nn.Network,
-    optimizer: nn.SGD | None = None,
+    net: nn.Sequential,
+    optimizer: Any = None,
     *,
     method: Method = "actor-critic",
-    steps: int = 300_000,  # agent decisions in all
+    steps: int = 300_000,  # agent decisions in all; the last update runs a little over
     gamma: float = 0.99,  # the discount
-    lr: float | None = None,  # the learning rate; if none, the optimizer's own
-    lr_end: float = 0.0,  # the share of lr that is left at the last step
+    lr: float = 1e-2,  # the learning rate
+    lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
     population: int = 30,  # cem: candidates per generation
     elite: float = 0.2,  # cem: the share of them that is kept
     noise: float = 0.5,  # cem: the first deviation of each weight
     baseline: bool = True,  # reinforce: subtract a baseline from the returns
-    batch: int = 1000,  # trpo: steps per update, at least
+    batch: int = 1000,  # trpo, ppo: steps per update, at least
+    gae: float = 1.0,  # trpo, ppo: GAE's lambda; under 1, returns lean on the critic
     max_kl: float = 0.02,  # trpo: the size of the trust region
-    stop_at: float | None = None,  # stop once recent games average this score
-    stop_games: int = 20,  # how many games count as recent
+    epochs: int = 4,  # ppo: passes over each batch
+    clip: float = 0.2,  # ppo: how far a batch may push an action's chance, as a share
+    entropy: float = 0.01,  # ppo: a bonus for an undecided policy; it fades to 0 over the run
+    stop_at: float | None = None,  # stop once the greedy agent averages this score
+    stop_games: int = 20,  # over this many games
+    minutes: float | None = None,  # or stop after this long
     start: int = 0,  # steps that are done already, when resuming
     seed: int = 0,
     log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
 ) -> list[float]:
-    """Train `net` in place and return each game's score."""
+    """Leave the best agent that was tried in `net`, and return each training game's score."""
     nn.check_whole(2, 10_000, population=population)
-    nn.check_whole(1, 1_000_000, batch=batch)
-    nn.check_whole(0, seed=seed)
-    nn.check_real(0, 1, gamma=gamma, elite=elite)
-    nn.check_real(1e-9, 1000, noise=noise, max_kl=max_kl)
-    env, rng = make_env(), np.random.default_rng([seed, start])
-    outputs = nn.count_actions(env) + has_critic(method)
-    if net.predict([env.reset(seed=int(rng.integers(2**31)))[0]]).shape != (1, outputs):
-        raise ValueError(f"for {method}, net must output {outputs} values: give build that method")
-    optimizer = optimizer or nn.RMSProp(net.params, LR[method])
-    game = Game(
-        env, nn.Progress(start, steps, optimizer, lr, lr_end, stop_at, stop_games, log), rng
-    )
-    updates = {
-        "cem": cem(game, net, population, elite, noise),
-        "reinforce": reinforce(game, net, gamma, baseline),
-        "actor-critic": actor_critic(game, net, gamma),
-        "one-step-actor-critic": one_step_actor_critic(game, net, gamma),
-        "trpo": trpo(game, net, gamma, batch, max_kl),
+    nn.check_whole(1, 1_000_000, batch=batch, epochs=epochs)
+    nn.check_real(0, 1, gamma=gamma, elite=elite, gae=gae, entropy=entropy)
+    nn.check_real(1e-9, 1000, noise=noise, max_kl=max_kl, clip=clip)
+    limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
+    run = nn.Driver(make_env, net, optimizer, act, *limits)
+    policy, rng = nn.policy_for(run.env.action_space, method == "ppo"), run.rng
+    run.check_outputs(policy.outputs + critics(method), f"give build the method {method}")
+    env, learner = nn.prepare(run.env, net, run.tally, rng)
+    experience, parts = batches(env, learner, rng, batch, gamma, gae), (learner, optimizer, rng)
+    loops: dict[str, Iterator[Any]] = {
+        "cem": cem(env, learner, rng, population, elite, noise),
+        "reinforce": reinforce(env, *parts, gamma, baseline),
+        "actor-critic": actor_critic(env, *parts, gamma),
+        "one-step-actor-critic": one_step_actor_critic(env, *parts, gamma),
+        "trpo": trpo(experience, *parts, policy.outputs, max_kl),
+        "ppo": ppo(experience, *parts, policy, epochs, clip, lambda: entropy * (1 - run.done)),
     }
-    with contextlib.suppress(Finished), contextlib.closing(env):
-        for _ in updates[method]:
-            while game.run.streak:  # it has reached stop_at: can it do that again?
-                game.play(net, greedy=True)
-    return game.run.scores
-
-
-def build(
-    env: gym.Env,
-    *,
-    method: Method = "actor-critic",  # cem, reinforce, actor-critic, one-step-actor-critic or trpo
-    hidden: Sequence[int] = (32,),  # widths of the dense layers
-    seed: int = 0,
-) -> nn.Network:
-    """An actor and, if the method has one, a critic beside it."""
-    if len(env.observation_space.shape or ()) > 1:
-        raise ValueError("these methods are for vector observations: for images use dqn.py")
-    net = nn.for_environment(env, nn.count_actions(env), hidden, (), seed)
-    return (
-        nn.Parallel(net, nn.for_environment(env, 1, hidden, (), seed + 1))
-        if has_critic(method)
-        else net
-    )
-
-
-def has_critic(method: str) -> bool:
-    if method not in LR:
-        raise ValueError(f"method must be one of {', '.join(LR)}, not {method!r}")
-    return method not in ("cem", "reinforce")
-
-
-def actor(net: nn.Network) -> Any:
-    return net.layers[0] if isinstance(net, nn.Parallel) else net
-
-
-def act(net: nn.Network, observation: Any, action_space: Any, rng: object = None) -> int:
-    """The greedy action: the one that the policy finds most likely."""
-    return int(action_space.start + actor(net).predict([observation])[0, : action_space.n].argmax())
-
-
-def action_values(net: nn.Network, observations: Any, n_actions: int) -> Array:
-    return nn.softmax(actor(net).predict(observations)[:, :n_actions])
-
-
-class Episode(NamedTuple):
-    s: Array
-    a: Array
-    r: Array
-    last: Any  # the state in which it ended
-    terminated: bool
-
-
-class Finished(Exception):
-    """The steps are used up, stop_at is reached, or `log` has asked to stop."""
-
-
-class Game:
-    """The environment, with its steps and scores counted."""
-
-    def __init__(self, env: Any, run: nn.Progress, rng: np.random.Generator) -> None:
-        self.env, self.run, self.rng = env, run, rng
-        self.n, self.first_action = int(env.action_space.n), int(env.action_space.start)
-
-    def reset(self) -> Any:
-        self.score = 0.0
-        return self.env.reset()[0]
-
-    def step(self, a: int) -> tuple[Any, float, bool, bool]:
-        """The next state, the reward, whether that is a true ending, and whether it is any."""
-        if not self.run.next_step():
-            raise Finished
-        s, r, terminated, truncated, _ = self.env.step(self.first_action + a)
-        self.score += float(r)
-        if terminated or truncated:
-            self.run.game_over(self.score)
-        return s, float(r), terminated, terminated or truncated
-
-    def play(self, net: nn.Network, greedy: bool = False) -> Episode:
-        """One whole episode."""
-        s, over, record = self.reset(), False, []
-        while not over:
-            logits = actor(net).predict([s])[0, : self.n]
-            # The largest logit after adding Gumbel noise is a draw from their softmax, and is fast.
-            a = int((logits if greedy else logits + self.rng.gumbel(size=self.n)).argmax())
-            before = np.array(s)
-            s, r, terminated, over = self.step(a)
-            record.append((before, a, r))
-        states, actions, rewards = map(np.array, zip(*record, strict=True))
-        return Episode(states, actions, rewards, s, terminated)
-
-
-LR = {
-    "cem": 0.0,
-    "reinforce": 5e-3,
-    "actor-critic": 1e-2,
-    "one-step-actor-critic": 3e-3,
-    "trpo": 1e-2,
-}
-PRESETS: dict[str, dict[str, Any]] = {
-    **{method: dict(lr=lr) for method, lr in LR.items()},
-    "CartPole-v1": dict(stop_at=500),
-    "CartPole-v0": dict(stop_at=200),
-    "Acrobot": dict(steps=400_000, stop_at=-85, stop_games=40),
-}
-
-
-def unused(settings: dict[str, Any]) -> dict[str, str]:
-    own = {"cem": "population elite noise", "reinforce": "baseline", "trpo": "batch max_kl"}
-    method = settings["method"]
-    names = " ".join(words for name, words in own.items() if name != method)
-    names += " gamma lr lr_end optimizer" if method == "cem" else ""
-    return dict.fromkeys(names.split(), f"with --method {method}")
+    return run.run(loops[method])
 
 
 if __name__ == "__main__":
     try:
-        import experiment
-    except ModuleNotFoundError as error:
-        if len(sys.argv) > 1:
-            sys.exit(f"error: {error}: flags need experiment.py, environments.py and display.py")
-        scores = train(lambda: gym.make("CartPole-v1"), build(gym.make("CartPole-v1")), stop_at=500)
-        print(f"CartPole, {len(scores)} training games; the last scores:", *scores[-10:])
+        from experiment import commands
+    except ModuleNotFoundError:
+        if sys.argv[1:]:
+            sys.exit("error: flags need experiment/ and environments.py beside this file")
+        main()
     else:
-        experiment.main(build, train, act, PRESETS)
+        commands.main(build, train, act, PRESETS)

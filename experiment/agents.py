@@ -19,8 +19,8 @@ from nn import Function, Settings
 PRETRAINED = terminal.ROOT / "pretrained"
 
 
-def make_env(chapter: Chapter, settings: Settings) -> gym.Env:
-    if wrapper := chapter.first.get("wrapper"):
+def make_env(settings: Settings, wrapper: Function | None) -> gym.Env:
+    if wrapper:
         env = environments.original(settings["env"], sticky=settings["sticky"])
         bare: Any = dict(merge=False, serve=False, patience=None, epsilon=0)
         return wrapper(environments.Atari(env, **bare) if environments.is_atari(env) else env)
@@ -32,7 +32,7 @@ def make_agent(
     chapter: Chapter, settings: Settings, saved: Checkpoint | None
 ) -> tuple[gym.Env, nn.Sequential]:
     try:
-        env = make_env(chapter, settings)
+        env = make_env(settings, chapter.first.get("wrapper"))
         net = chapter.build(env, **pick(settings, chapter.build))
         if saved:
             saved.restore_weights(net)

@@ -117,7 +117,7 @@ class Run:
     def train(self) -> None:
         options = pick(self.settings, self.chapter.train) | {"start": self.step, "log": self.log}
         options |= {"minutes": self.minutes} if self.minutes else {}
-        make = functools.partial(agents.make_env, self.chapter, self.settings)
+        make = functools.partial(agents.make_env, self.settings, self.chapter.first.get("wrapper"))
         try:
             with on_stop_signals(self.interrupt):
                 self.chapter.train(make, self.net, self.optimizer, **options)
