@@ -197,6 +197,12 @@ class Sparse:
     def __matmul__(self, V: Array) -> Array:
         return np.einsum("k...,k...", self.prob.T, V.take(self.next_state.T)).T
 
+    def dense(self) -> Array:
+        states, actions, _ = self.prob.shape
+        P, (s, a, _) = np.zeros((states, actions, states)), np.indices(self.prob.shape)
+        np.add.at(P, (s, a, self.next_state), self.prob)
+        return P
+
 
 def evaluate_policy(
     world: World,
@@ -297,12 +303,12 @@ def solve(world: World, policy: Array, gamma: float) -> Array:
     n, walk = len(policy), chain(world, policy)
     if n > MAX_SOLVED:
         raise ValueError(f"{n:,} states are too many to solve for: use sweeps, and a lower gamma")
-    P, (s, a, _) = np.zeros((n, 1, n)), np.indices(walk.prob.shape)
-    np.add.at(P, (s, a, walk.next_state), walk.prob * ~walk.done)
+    sparse, R = walk.model()
+    P = sparse.dense()
     if gamma == 1:
         finite_actions(walk)
         P[idle_actions(walk, walk.legal)] = 0  # worth 0; looping, they make I - P singular
-    return solve_bellman(Model(P, walk.model().R), np.ones((n, 1)), gamma)
+    return solve_bellman(Model(P, R), np.ones((n, 1)), gamma)
 
 
 def action_values(world: World, V: ArrayLike, gamma: float, s: Any = slice(None)) -> Array:
@@ -316,17 +322,19 @@ def greedy_policy(world: World, V: ArrayLike, gamma: float = 0.9) -> Array:
     Waiting ties with getting somewhere if gamma is 1, or if the gain is too far off for floats.
     """
     V = np.asarray(V, float)
-    best = ties(world.model(), V, gamma)
+    model = world.model()
+    best = ties(model, V, gamma)
     if gamma == 1:
         idle = idle_actions(world, best & (V == 0)[:, None])
         return spread(idle | progress(world, best, idle.any(axis=1)))
     if (best.sum(axis=1) == 1)[~world.ends].all():
         return spread(best)
-    chosen = progress(world, best, np.zeros(len(V), bool))
+    flat = (np.isclose(model.P @ V, V[:, None], rtol=1000 * TIE, atol=0) | ~best).all(axis=1)
+    chosen = progress(world, best, np.zeros(len(V), bool), flat)
     endless: Any = ~chosen.any(axis=1)
     if endless.any():  # with no ending to head for, head for the states that are worth most
         top = endless & np.isclose(V, V[endless].max(), rtol=TIE, atol=0)
-        chosen |= progress(world, best & endless[:, None], top)
+        chosen |= progress(world, best & endless[:, None], top, flat)
     return spread(np.where(chosen.any(axis=1, keepdims=True), chosen, best))
 
 
@@ -337,20 +345,25 @@ def ties(model: Model, V: Array, gamma: float) -> Array:
     return q + TIE * terms >= (q - TIE * terms).max(axis=1, keepdims=True)
 
 
-def progress(world: World, allowed: Array, goals: Any) -> Array:
-    """Of the allowed actions, a set among which every choice gets to an ending or to a goal."""
-    P, ending = world.model().P, (world.done & (world.prob > 0)).any(axis=2)
-    stays = world.next_state == np.arange(len(allowed))[:, None, None]
-    left = allowed & ~goals[:, None] & (ending | (~stays & (world.prob > 0)).any(axis=2))
+def progress(world: World, allowed: Array, goals: Any, flat: Any = np.False_) -> Array:
+    """Of the allowed actions, a set among which every choice gets to an ending or to a goal.
+
+    A state keeps them all unless they could loop, or it is `flat`: its values show no way.
+    """
+    P, ending = world.model().P, (world.prob * world.done).sum(axis=2)
+    moves = world.done | (world.next_state != np.arange(len(allowed))[:, None, None])
+    left = allowed & ~goals[:, None] & (moves & (world.prob > 0)).any(axis=2)
     chosen, reached = np.zeros_like(left), goals.copy()
     while True:
-        nearer = left & (ending | (P @ (1.0 * reached) > 0))
-        some = nearer.any(axis=1)
-        if not some.any():
+        chance = left * (ending + P @ (1.0 * reached))  # of getting to where the way on is known
+        if not chance.any():
             return chosen
-        every = some & (nearer == left).all(axis=1)
-        joining = every if every.any() else some  # give up an action only to break a loop
-        chosen[joining], left[joining], reached[joining] = nearer[joining], False, True
+        joining = chance.any(axis=1) & ((chance > 0) == left).all(axis=1) & ~flat
+        if not joining.any():  # then the nearest states keep only their likeliest ways on
+            joining = chance.any(axis=1)
+            left[joining] = (chance >= (1 - TIE) * chance.max(axis=1, keepdims=True))[joining]
+        chosen[joining] = left[joining]
+        left[joining], reached[joining] = False, True
 
 
 def uniform_policy(world: World) -> Array:
@@ -470,13 +483,13 @@ def from_gym(env: gym.Env) -> World:
     if isinstance(inner, Simulator):
         return inner.world
     states, actions = inner.observation_space, inner.action_space
-    rows = [
+    rows = (
         (s - states.start, a - actions.start, p, s2 - states.start, r, done)
         for s, choices in entries(inner.P)
         for a, outcomes in entries(choices)
         for p, s2, r, done in outcomes  # a next state may be listed twice
-    ]
-    table = np.array(rows, float).reshape(-1, 6).T
+    )
+    table = np.fromiter(rows, (float, 6)).T
     s, a, s2 = table[[0, 1, 3]].astype(int)
     if not (np.isin([s, s2], range(states.n)).all() and np.isin(a, range(actions.n)).all()):
         raise ValueError(f"P must name only states in {states} and actions in {actions}")
@@ -603,9 +616,8 @@ def split_row(line: str, number: int) -> list[str]:
 
 
 def is_title(row: list[str]) -> bool:
-    words = [
-        cell for cell in row if re.search(r"[^\W\d]{2}", cell) and cell.strip("SFHG.#+-0123456789")
-    ]
+    words = [cell for cell in row if re.search(r"[^\W\d]{2}", cell)]
+    words = [word for word in words if 2 * len(re.findall("[.#SFHG]", word)) < len(word)]  # no SFXF
     return len(words) >= max(sum(map(is_cell, row)), 1) and "." not in row and "S" not in row
 
 

@@ -476,7 +476,7 @@ class Run:
         epsilon: Schedule | None = None,
         tau: float | None = None,  # explore by softmax instead
         behaviour: ArrayLike | None = None,  # or follow this fixed policy[s, a]
-        initial: ArrayLike = 0.0,  # the first table, or a number to fill it with
+        initial: ArrayLike | None = None,  # the first table, or a number; see first_value
         mask: bool | None = None,  # obey info["action_mask"]; if none, everywhere but on Taxi
         seed: int = 0,
         log: Callable[..., Any] | None = None,  # log(episode, score, estimate=f); True stops
@@ -498,6 +498,8 @@ class Run:
         self.epsilons = ends("epsilon", EPSILON if epsilon is None else epsilon)
         self.game = game = Game(env, int(seed), mask, per_action, watched=bool(log_update))
         self.shape = (*game.sizes, len(game.actions)) if per_action else game.sizes
+        if initial is None:
+            initial = first_value(env, gamma) if behaviour is None else 0.0
         first = np.asarray(initial, float)
         if first.shape not in ((), self.shape) or not (first < math.inf).all():
             raise ValueError(f"initial must be a number, or numbers of shape {self.shape}")
@@ -646,7 +648,9 @@ class Game(gym.Env):
         return self.observe(observation, info, truncated), r, self.terminated, truncated, info
 
     def observe(self, observation: Any, info: dict, truncated: bool) -> Any:
-        key = observation if type(observation) is int else tuple(np.ravel(observation).tolist())
+        key = observation
+        if type(key) is not int and type(key) is not tuple:
+            key = tuple(np.ravel(key).tolist())
         if key not in self.numbers:
             self.numbers[key] = self.number(observation)
         self.s, self.legal = self.numbers[key], self.actions
@@ -682,7 +686,7 @@ class Game(gym.Env):
 class Bins(gym.ObservationWrapper):
     """Cuts each number of a Box into equal bins, so that a table can hold it.
 
-    Where the Box has no bound, random play finds one. What lies beyond goes into the outer bin.
+    Where the Box has no bound, the bins cover 98% of random play, and the outer two take the rest.
     """
 
     def __init__(self, env: Env, bins: int) -> None:
@@ -692,36 +696,48 @@ class Bins(gym.ObservationWrapper):
             raise ValueError(f"bins are for a Box of numbers, not {box}: leave them out")
         if not isinstance(bins, numbers.Integral) or not 2 <= bins <= 10**6:
             raise ValueError(f"bins must be a whole number from 2 to 1,000,000, not {bins}")
+        with new_interface(env):
+            observations, mean_reward = random_play(env)
+        self.mean_reward: float = mean_reward
         bounds = np.array([box.low.ravel(), box.high.ravel()], float)
         unbounded = abs(bounds) > 1e18  # the largest float or integer often stands for infinity
-        if unbounded.any():
-            with new_interface(env):
-                bounds = np.where(unbounded, range_in_play(env), bounds)
+        bounds[unbounded] = np.quantile(observations, [0.01, 0.99], axis=0)[unbounded]
         self.edges: list[list[float]] = np.linspace(*bounds, bins + 1)[1:-1].T.tolist()
         self.observation_space = spaces.MultiDiscrete([bins] * len(self.edges))
 
-    def observation(self, observation: Any) -> Array:
+    def observation(self, observation: Any) -> Any:
         values = np.ravel(observation).tolist()
-        if not all(map(math.isfinite, values)):
+        if not math.isfinite(sum(values)):
             return observation  # left for the learner to refuse, since it knows the step
-        return np.array(list(map(bisect.bisect, self.edges, values)))
+        return tuple(map(bisect.bisect, self.edges, values))
 
 
-def range_in_play(env: Env, steps: int = 5000) -> Array:
-    """The lows and highs that hold 98% of random play. The seed is fixed, so the bins are too."""
+def random_play(env: Env, steps: int = 5000) -> tuple[list[Array], float]:
+    """Its observations and its mean reward. The seed is fixed, so the bins are always the same."""
     actions = copy.deepcopy(env.action_space)
     actions.seed(0)
-    seen, info = [], env.reset(seed=0)[1]
+    seen, total, info = [], 0.0, env.reset(seed=0)[1]
     for step in range(1, steps + 1):
         mask = np.asarray(info["action_mask"], np.int8) if "action_mask" in info else None
-        observation, _, terminated, truncated, info = env.step(actions.sample(mask))
-        if not np.isfinite(observation).all():
-            fault = f"the observation is {observation} at step {step} of random play"
-            raise ValueError(f"{fault}: make it finite")
+        observation, r, terminated, truncated, info = env.step(actions.sample(mask))
         seen.append(np.array(observation, float).ravel())
+        total += r
+        if not math.isfinite(r + seen[-1].sum()):
+            name, value = ("observation", observation) if math.isfinite(r) else ("reward", r)
+            raise ValueError(f"the {name} is {value} at step {step} of random play: make it finite")
         if terminated or truncated:
             info = env.reset()[1]
-    return np.quantile(seen, [0.01, 0.99], axis=0)
+    return seen, total / steps
+
+
+def first_value(env: Env, gamma: float) -> float:
+    """Where Q starts: at 0, or on bins at what random play would earn if it never ended.
+
+    Bins blur states, and from too low a start they keep to the first action that pays.
+    """
+    if isinstance(env, Bins):
+        return max(env.mean_reward, 0) / max(1 - gamma, 1 / CUT)
+    return first_value(env.env, gamma) if isinstance(env, gym.Wrapper) else 0.0
 
 
 def counters(space: gym.Space) -> tuple[list[int], tuple[int, ...]]:

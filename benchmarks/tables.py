@@ -1,11 +1,13 @@
 """bandits.py, mdp.py and tabular.py: python benchmarks/tables.py [CASE ...]"""
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,21 +15,29 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from measure import ROOT, choose
 
 sys.path.insert(0, str(ROOT))
-import bandits  # noqa: E402
-import mdp  # noqa: E402
-import tabular  # noqa: E402
+import bandits
+import mdp
+import tabular
 
 SEEDS = range(1000, 1005)
-TD = {name: tabular.METHODS[name] for name in tabular.TD_METHODS}
+TD = [tabular.q_learning, tabular.double_q_learning, tabular.sarsa, tabular.expected_sarsa]
 
 
 def timed(function, *args, repeats=1, **settings):
+    """The median processor time, which a busy machine disturbs less than the clock's."""
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = time.process_time()
         result = function(*args, **settings)
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return statistics.median(times), result
+
+
+def launch(script, *flags, folder):
+    """The processor time of a command; on Windows, which does not count it, the clock's."""
+    command, before, started = [sys.executable, ROOT / script, *flags], os.times(), time.time()
+    subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    return sum(os.times()[2:4]) - sum(before[2:4]) or time.time() - started
 
 
 def plain_loop(means, steps=1000, epsilon=0.1):
@@ -88,12 +98,13 @@ def planning():
     worlds = {"robot": mdp.robot(), "5x5 grid": mdp.gridworld(), "4x4 lake": lake(4)}
     worlds |= {"Taxi": mdp.from_gym(gym.make("Taxi-v4")), "40x40 lake": lake(40)}
     for name, world in worlds.items():
-        (P, R), sweeps, repeats = dense(world), [], 9 if len(world.prob) < 100 else 1
+        (P, R), sweeps, repeats = dense(world), [], 15 if len(world.prob) < 100 else 3
         mdp.value_iteration(mdp.from_arrays(P, R), 0.99, log=sweeps.append)
         us, V = timed(ours, P, R, repeats=repeats)
         them, their_V = timed(theirs, P.swapaxes(0, 1).copy(), R, len(sweeps), repeats=repeats)
         np.testing.assert_allclose(V, their_V, atol=1e-8)
-        print(f"{name}: {1e3 * us:.1f} ms; pymdptoolbox {1e3 * them:.1f} ms; {them / us:.1f}x")
+        times = f"{1e3 * us:.1f} ms; pymdptoolbox {1e3 * them:.1f} ms; {them / us:.1f}x"
+        print(f"{name}, {len(sweeps)} sweeps: {times}")
     seconds = timed(mdp.value_iteration, lake(200), 0.99)[0]
     tracemalloc.start()
     mdp.value_iteration(lake(200), 0.99)
@@ -104,58 +115,50 @@ def planning():
 
 def control():
     """The TD control methods at their defaults, with the greedy policy scored exactly."""
-    for task, limit in (("FrozenLake-v1", 100), ("Taxi-v4", 200), ("CliffWalking-v1", 200)):
+    from experiment.demos.scoring import QuickToy
+
+    tasks = ("FrozenLake-v1", 100, {}), ("Taxi-v4", 200, {})
+    for task, limit, settings in (*tasks, ("CliffWalking-v1", 200, {"epsilon": 0.1})):
         env = gym.make(task)
         world = mdp.from_gym(env)
-        for name, method in TD.items():
-            policies = [method(env, seed=seed).argmax(axis=1) for seed in SEEDS]
-            scores = [
-                world.start @ mdp.evaluate_policy(world, pi, 1, horizon=limit) for pi in policies
-            ]
-            print(
-                f"{task}, {name}: median {np.median(scores):.3f} of",
-                np.round(scores, 3),
-                flush=True,
-            )
+        for method in TD:
+            tables = [method(QuickToy(env), seed=seed, **settings) for seed in SEEDS]
+            values = [mdp.evaluate_policy(world, Q.argmax(1), 1, horizon=limit) for Q in tables]
+            scores = np.round(values @ world.start, 3)
+            print(f"{task}, {method.__name__}: median {np.median(scores)} of {scores}", flush=True)
 
 
-class Recorder(gym.Wrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.actions = []
-
-    def step(self, action):
-        self.actions.append(action)
-        return self.env.step(action)
-
-
-def replay(env, actions):
-    env.reset(seed=0)
-    for action in actions:
-        _, _, terminated, truncated, _ = env.step(action)
-        if terminated or truncated:
-            env.reset()
-
-
-def loops():
-    """Steps a second of each TD loop, as a share of the bare environment's on the same actions."""
-    for task in ("FrozenLake-v1", "Taxi-v4"):
-        for name, method in TD.items():
-            env = gym.make(task)
-            method(recorder := Recorder(env), episodes=1000)
-            ours = timed(method, env, episodes=1000, repeats=3)[0]
-            bare = timed(replay, env, recorder.actions, repeats=3)[0]
-            print(f"{task}, {name}: {len(recorder.actions) / ours:,.0f} steps/s, {bare / ours:.0%}")
+def bins():
+    """Q-learning at its defaults on binned observations, and with far more bins."""
+    cases = ("CartPole-v1", 10, SEEDS), ("MountainCar-v0", 20, SEEDS)
+    for task, count, seeds in (*cases, ("MountainCar-v0", 200, SEEDS[:1])):
+        env = tabular.Bins(gym.make(task), count)
+        runs = [timed(tabular.q_learning, env, seed=seed) for seed in seeds]
+        scores = [round(tabular.evaluate(env, Q).mean()) for _, Q in runs]
+        seconds = statistics.median(seconds for seconds, _ in runs)
+        print(f"{task}, {count} bins: {seconds:.0f} s; greedy scores {scores}", flush=True)
 
 
 def scripts():
     """Each script with no argument, from launch to exit."""
     for script in ("bandits.py", "mdp.py", "tabular.py"):
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, ROOT / script]
-            seconds = timed(subprocess.run, command, cwd=folder, capture_output=True, check=True)[0]
-        print(f"python {script}: {seconds:.1f} s")
+            print(f"python {script}: {launch(script, folder=folder):.1f} s")
+
+
+def gifs():
+    """--gif on the cliff, and on an open map of 5 and of 50 cells a side."""
+    commands = [["tabular.py", "cliff"]]
+    with tempfile.TemporaryDirectory() as folder:
+        for side in (5, 50):
+            rows = ["S" + "." * (side - 1), *["." * side] * (side - 2), "." * (side - 1) + "G"]
+            Path(folder, f"{side}.txt").write_text("\n".join(rows))
+            commands += [[script, "map", f"{side}.txt"] for script in ("mdp.py", "tabular.py")]
+        for command in commands:
+            seconds = launch(*command, "--gif", "a.gif", folder=folder)
+            size = Path(folder, "a.gif").stat().st_size / 1e6
+            print(f"python {' '.join(command)} --gif: {seconds:.1f} s, {size:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":
-    choose(curves, planning, control, loops, scripts)
+    choose(curves, planning, control, bins, scripts, gifs)

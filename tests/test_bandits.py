@@ -7,6 +7,11 @@ PI, Q = np.array([0.5, 0.3, 0.2]), np.array([1.0, 2.0, 3.0])
 MEANS = bandits.testbed(runs=2000, arms=10, seed=0)
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 def shares(actions):
     return np.bincount(actions) / len(actions)
 
@@ -156,26 +161,27 @@ def test_a_seed_fixes_the_run_and_the_means_are_left_alone(method):
     assert method([[2.0]], 5)[1].all()
 
 
+def test_preferences_climb_by_alpha_times_the_gradient():
+    """After two pulls, H is one step from 0: the first reward is its own baseline."""
+    bandit, seen = bandits.Bandit(MEANS[:500], 3, np.random.default_rng(0)), []
+    bandits.play_gradient(bandit, bandit.rng, 0.3, lambda mean, pi: seen.append(pi) or mean)
+    step = 0.3 * (bandit.rewards[1] - bandit.rewards[0])
+    H = np.log(seen[2]) - np.log(seen[2]).mean(axis=1, keepdims=True)
+    assert np.where(step > 0, H.max(axis=1), H.min(axis=1)) == pytest.approx(0.9 * step)
+
+
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("call", "message"),
     [
-        ("epsilon --epsilon 2", "epsilon must be"),
-        ("ucb --c nan", "c must be"),
-        ("gradient --baseline median", "none, mean or optimal"),
-        ("gradient --epsilon 0.1", "does not use --epsilon"),
-        ("epsilon --runs 0", "runs must be"),
-        ("epsilon --steps 1e9", "steps x runs"),
-        ("epsilon --seed -1", "seed must be"),
-        ("usb", "invalid choice"),
+        (lambda: bandits.testbed(0), "runs must be"),
+        (lambda: bandits.testbed(seed=-1), "seed must be"),
+        (lambda: bandits.epsilon_greedy(MEANS, epsilon=2), "epsilon must be"),
+        (lambda: bandits.epsilon_greedy(MEANS, 10**9), "steps x runs"),
+        (lambda: bandits.epsilon_greedy([[np.nan]]), "finite"),
+        (lambda: bandits.ucb(MEANS, c=np.nan), "c must be"),
+        (lambda: bandits.gradient(MEANS, baseline="median"), "none, mean or optimal"),
     ],
 )
-def test_bad_flags(command, flags, message):
-    with pytest.raises(SystemExit, match=message):
-        command(bandits, flags)
-
-
-def test_several_values_give_several_curves(command):
-    printed = command(
-        bandits, "optimism --initial 5 --alpha 0.1 0.2 --runs 9 --steps 20 --out here"
-    )
-    assert "initial=5.0, alpha=0.1" in printed and "initial=5.0, alpha=0.2" in printed
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

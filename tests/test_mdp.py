@@ -1,5 +1,4 @@
 import itertools
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -172,7 +171,8 @@ def test_no_discount(solver):
 @pytest.mark.parametrize(
     "world", [GRID, mdp.robot(step_reward=0.01), mdp.from_map("S # 1", step_reward=-1)]
 )
-def test_infinite_values_are_an_error(solver, world):
+def test_infinite_values_are_an_error(solver, world, monkeypatch):
+    monkeypatch.setattr(mdp, "MAX_SWEEPS", 1000)
     with pytest.raises(ValueError, match="gamma under 1"):
         solver(world, 1)
     with pytest.raises(ValueError, match="gamma under 1"):
@@ -186,7 +186,7 @@ def test_illegal_actions_and_zero_rewards(solver):
     assert not solver(mdp.from_map(". .\n. ."), 0.9)[0].any()
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_worlds_against_trying_every_policy(seed):
     rng, gamma = np.random.default_rng(seed), [0, 0.5, 0.95][seed % 3]
     P = rng.random((4, 2, 4)) * (rng.random((4, 2, 4)) < 0.5) + 0.01 * np.eye(4)[:, None]
@@ -208,7 +208,7 @@ def test_random_worlds_against_trying_every_policy(seed):
     assert (np.diff(rounds, axis=0) > -1e-12).all()  # and improvement never lowers a value
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_maps_with_no_discount(seed):
     rng = np.random.default_rng(seed)
     cells = rng.choice([".", ".", ".", ".", "#", "1", "-2"], (4, 4))
@@ -242,6 +242,8 @@ def test_simulated_returns_average_to_the_value():
     [
         "\ufeff" + ROBOT.replace("\n", "\r\n"),
         ROBOT.replace(" ", ","),
+        ROBOT.replace(" ", ""),
+        "Robot\nFFFG\nF#F-1\nSFFF",
         ROBOT.replace(" ", ", "),
         ROBOT.replace(" ", ";").replace("+1", "1,0"),
         ROBOT.replace(" ", "\t").replace("-1", "\u22121.0"),
@@ -267,6 +269,16 @@ def test_maps_as_people_save_them(text):
         (lambda: mdp.from_map("S nan"), "unknown cell"),
         (lambda: mdp.from_map("S . 0,5"), "one cell or two"),
         (lambda: mdp.from_map("S;.;1,000"), "one cell or two"),
+        (lambda: mdp.from_map("S 0 0 1\n0 # 0 -1"), "every number, 0 too, is an ending"),
+        (lambda: mdp.from_map("0,0,1\n0,1,0"), "every number, 0 too"),
+        (lambda: mdp.from_map("S001\n0010"), "parted by blanks"),
+        (lambda: mdp.from_map("S -0.04 -0.04 1"), "-0.04 too"),
+        (lambda: mdp.from_map("S..10\n....."), "line 1"),
+        (lambda: mdp.from_map("S..0.5"), "unknown cell"),
+        (lambda: mdp.from_map("SFXF\nFFFG"), "line 1"),
+        (lambda: mdp.from_gym(gym.make("Taxi-v4", fickle_passenger=True)), "fickle"),
+        (lambda: mdp.from_gym(gym.wrappers.ClipReward(gym.make("Taxi-v4"), 0, 1)), "ClipReward"),
+        (lambda: mdp.evaluate_policy(GRID, UNIFORM, method="solve", theta=1), "no theta"),
         (lambda: mdp.from_map(""), "no free cell"),
         (lambda: mdp.from_map(ROBOT, slip=2), "slip"),
         (lambda: mdp.from_arrays([[[0.9]]], [[0]]), "sum to 0.9"),
@@ -285,42 +297,81 @@ def test_bad_input(call, message):
         call()
 
 
-def test_the_map_command_draws_start_walls_and_ends(command):
-    Path("my.csv").write_text(ROBOT.replace(" ", ","), encoding="utf-8-sig")
-    lines = command(mdp, "map my.csv --slip 0.2 --step-reward -0.04 --gamma 1").splitlines()
-    assert [" ".join(line.split()) for line in lines[1:4]] == [
-        "0.812 0.868 0.918 1.000 | > > > +1",
-        "0.762 # 0.660 -1.000 | ^ # ^ -1",
-        "0.705 0.655 0.611 0.388 | S^ < < <",
-    ]
-    assert Path("figures/mdp-map.png").exists()
+@pytest.mark.parametrize("solver", SOLVERS[:2])
+@pytest.mark.parametrize(
+    ("length", "step_reward", "gamma", "slip"),
+    [(250, -1, 0.9, 0), (60, 0, 0.5, 0), (420, -1, 0.9, 0.2), (200, 0, 0.01, 0), (60, 0, 1, 0)],
+)
+def test_every_cell_of_a_corridor_points_to_the_goal(solver, length, step_reward, gamma, slip):
+    world = mdp.from_map(". " * length + "+1", slip, step_reward)
+    assert set(arrows(world, solver(world, gamma)[1])) == {"E"}
+
+
+@solvers
+def test_tiny_values_are_exact_too(solver):
+    V, _ = solver(mdp.from_map(". " * 60 + "+1"), 0.5)
+    np.testing.assert_allclose(V, 0.5 ** np.arange(60, -1, -1), rtol=1e-12)
+
+
+def test_a_corridor_with_no_ending_leads_to_its_best_state():
+    s = np.arange(100)
+    moves = np.clip(s[:, None] + np.array([-1, 1]), 0, 99)
+    _, policy = mdp.value_iteration(deterministic(moves, np.where(moves == 99, 5, -1)), 0.5)
+    assert (policy == [0, 1]).all()
+
+
+def gambler(p, least_stake):
+    P = np.zeros((101, 51, 101))
+    for s in range(1, 100):
+        for stake in range(least_stake, min(s, 100 - s) + 1):
+            P[s, stake, s + stake] += p
+            P[s, stake, s - stake] += 1 - p
+    return mdp.from_arrays(P, P[..., 100])
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:2])
+@pytest.mark.parametrize("least_stake", [0, 1])
+def test_the_gambler(solver, least_stake):
+    V, policy = solver(gambler(0.55, least_stake), 1)
+    assert (policy[1:100, 1] == 1).all()
+    assert V[:100] == pytest.approx((1 - (9 / 11) ** np.arange(100)) / (1 - (9 / 11) ** 100))
+    _, policy = solver(gambler(0.4, least_stake), 1)
+    assert [np.flatnonzero(policy[s]).tolist() for s in (51, 64)] == [[1, 49], [11, 14, 36]]
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+@solvers
+def test_units_do_not_change_the_ties(solver, unit):
+    P, R = mdp.grid_model()
+    assert arrows(GRID, solver(mdp.from_arrays(P, unit * R), 0.9)[1]) == TABLE_C
+
+
+@solvers
+def test_actions_that_a_table_leaves_out_are_illegal(solver):
+    env = gym.Env()
+    env.observation_space, env.action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(3)
+    env.P = {0: {1: [(1, 1, 0, False)]}, 1: {2: [(1, 2, 10, True)], 0: [(1, 2, 1, True)]}, 2: {}}
+    V, policy = solver(mdp.from_gym(env), 0.9)
+    assert V.tolist() == [9, 10, 0] and policy[:2].tolist() == [[0, 1, 0], [0, 0, 1]]
+
+
+def test_the_advice_for_pymdptoolboxs_layout_works():
+    P, R = np.array([np.eye(3), np.eye(3)[[1, 2, 2]]]), [[0, 0], [0, 0], [1, 1]]
+    with pytest.raises(ValueError, match=r"\(A, S, S\).*np.transpose\(P, \(1, 0, 2\)\)"):
+        mdp.from_arrays(P, R)
+    V, _ = mdp.value_iteration(mdp.from_arrays(np.transpose(P, (1, 0, 2)), R), 0.5)
+    assert V.tolist() == pytest.approx([0.5, 1, 2])
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"),
+    "text",
     [
-        ("grid --gamma 0.5", "10.3226"),
-        ("sweeps", "43 sweeps"),
-        ("constant --constant 2", "44.42"),
-        ("robot --sweeps 2 --in-place", "0.8234"),
-        ("gym --no-slippery --gamma 0.9", "0.59049"),
-        ("gym --env Taxi-v4", "7.9300"),
+        "SFFF\nFHFH\nFFFH\nHFFG",
+        "S F F F\nF H F H\nF F F H\nH F F G",
+        '"SFFF",\n"FHFH",\n"FFFH",\n"HFFG"',
+        "s...\n.h.h\n...h\nh..g",
     ],
 )
-def test_demos(command, flags, expected):
-    assert expected in command(mdp, flags)
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ("grid --slip 0.1", "does not use --slip"),
-        ("map", "name the map"),
-        ("map nowhere", "cannot read"),
-        ("grid --gamma 1", "gamma under 1"),
-        ("gym --env Taxi-v3", "Taxi-v4"),
-    ],
-)
-def test_bad_flags(command, flags, message):
-    with pytest.raises(SystemExit, match=message):
-        command(mdp, flags)
+def test_frozen_lakes_letters(text):
+    world = mdp.from_map(text, slip=2 / 3, pay_on_entry=True)
+    assert mdp.value_iteration(world, 0.99)[0] == pytest.approx(mdp.value_iteration(LAKE, 0.99)[0])

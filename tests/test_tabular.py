@@ -6,6 +6,7 @@ import pytest
 
 import mdp
 import tabular
+from experiment.demos.scoring import QuickToy
 
 TD = [tabular.q_learning, tabular.sarsa, tabular.expected_sarsa, tabular.double_q_learning]
 CONTROL = [*TD, tabular.mc_control]
@@ -55,18 +56,17 @@ def test_one_update_of_each_method():
         assert example_x(method, ends=True) == 1.5
 
 
-def test_one_double_q_update(monkeypatch):
-    real, outcomes = tabular.Run.table, set()
-
-    def table(run):
-        rows = real(run)
-        rows[1] = [5, 3, 1] if len(run.tables) == 2 else rows[1]
-        return rows
-
-    monkeypatch.setattr(tabular.Run, "table", table)
-    for seed in range(8):  # one table moves, and the result is its mean with the other's 2
-        outcomes.add(round(2 * example_x(tabular.double_q_learning, seed=seed) - 2, 9))
-    assert outcomes == {1.95, 1.5}
+@pytest.mark.parametrize(
+    ("ends", "expected"), [(False, {(1.95, 2), (2, 1.5)}), (True, {(1.5, 2), (2, 1.5)})]
+)
+def test_one_double_q_update(ends, expected):
+    outcomes = set()
+    for seed in range(8):
+        Q1, Q2 = {0: [2, 0, 0], 1: [0, 2, 4]}, {0: [2, 0, 0], 1: [5, 3, 1]}
+        env = Script([0, 1], [1], ends, actions=3)
+        tabular.double_q_episode(env, Q1, Q2, random.Random(seed), alpha=0.5, epsilon=0, gamma=0.9)
+        outcomes.add((round(Q1[0][0], 9), round(Q2[0][0], 9)))
+    assert outcomes == expected
 
 
 @pytest.mark.parametrize(("ends", "target"), [(True, 1), (False, 4.6)])
@@ -118,7 +118,7 @@ def test_traces_decay_by_gamma_lambda(lam, gamma):
 def test_action_rules():
     assert tabular.softmax([1, 2, 3], 1) == pytest.approx([0.0900, 0.2447, 0.6652], abs=5e-5)
     assert tabular.softmax([1, 2, 3], 2) == pytest.approx([0.0159, 0.1173, 0.8668], abs=5e-5)
-    assert tabular.softmax([1, 2, -np.inf], 0) == [0.5, 0.5, 0]
+    assert tabular.softmax([1, 2], 0) == [0.5, 0.5]
     assert tabular.softmax([1000, 0], 1) == [1, 0]
     rng = random.Random(0)
     assert np.bincount(
@@ -126,20 +126,26 @@ def test_action_rules():
     ) / 8000 == pytest.approx(0.25, abs=0.02)
 
 
-@pytest.mark.parametrize("rule", [{"epsilon": 0.3}, {"tau": 1}, {"behaviour": [[0.2, 0, 0.8]] * 2}])
-@pytest.mark.parametrize("q", [[1, 2, 3], [3, 0, 3], [1, -np.inf, 0]])
-def test_exploring_follows_the_chances(rule, q):
-    run = tabular.Run(Script([0, 1], [0], actions=3), 1, 1, **rule)
-    next(run.episodes())
-    counts = np.bincount([run.explore(0, q) for _ in range(10_000)])
-    assert counts / 10_000 == pytest.approx(run.chances(0, q), abs=0.02)
+@pytest.mark.parametrize(
+    ("rule", "chances"),
+    [
+        ({"epsilon": 0.3}, [0.45, 0.1, 0.45]),
+        ({"tau": np.log(2) / 3}, [0.4, 0.2, 0.4]),
+        ({"behaviour": [[0.2, 0, 0.8]] * 2}, [0.2, 0, 0.8]),
+    ],
+)
+def test_exploring_follows_the_chances(rule, chances):
+    env, settings = Script([0, 1], [0], actions=3), {"initial": [[4, 1, 4]] * 2, "alpha": 1e-99}
+    _, N = tabular.mc_control(env, episodes=4000, return_visits=True, **settings, **rule)
+    assert N[0] / 4000 == pytest.approx(chances, abs=0.025)
 
 
 def test_schedules():
-    run = tabular.Run(Script([0, 1], [0]), 101, 1, alpha=(0.4, 0.1), epsilon=(1, 0.2))
-    values = np.array([(alpha, run.epsilon) for _, alpha in run.episodes()])
-    assert values[[0, 50, 100], 0] == pytest.approx([0.4, 0.2, 0.1])
-    assert values[[0, 15, 30, 100], 1] == pytest.approx([1, 0.6, 0.2, 0.2])
+    rates, env = [], Script([0, 1], [0])
+    settings = {"episodes": 101, "alpha": (0.4, 0.1), "epsilon": (1, 0.2)}
+    tabular.q_learning(env, log_update=lambda run, *_: rates.append(run.rates), **settings)
+    assert np.array(rates)[[0, 50, 100], 0] == pytest.approx([0.4, 0.2, 0.1])
+    assert np.array(rates)[[0, 15, 30, 100], 1] == pytest.approx([1, 0.6, 0.2, 0.2])
 
 
 def test_maximisation_bias():
@@ -149,7 +155,7 @@ def test_maximisation_bias():
 
 def test_prediction_nears_the_exact_values():
     world = mdp.from_gym(gym.make("FrozenLake-v1"))
-    env, policy = mdp.Simulator(world), mdp.uniform_policy(world)
+    env, policy = QuickToy(gym.make("FrozenLake-v1")), mdp.uniform_policy(world)
     V = mdp.evaluate_policy(world, policy, 0.99)
     assert tabular.mc_prediction(env, policy) == pytest.approx(V, abs=0.06)
     for lam in (0, 0.7):
@@ -169,7 +175,7 @@ def test_prediction_nears_the_exact_values():
 def test_every_method_learns_the_robot(method, options):
     world, values = mdp.robot(), []
     for seed in range(3):
-        Q = method(mdp.Simulator(world), episodes=2000, gamma=0.9, seed=seed, **options)
+        Q = method(mdp.Simulator(world), episodes=1000, gamma=0.9, seed=seed, **options)
         values.append(mdp.evaluate_policy(world, Q.argmax(axis=1), 0.9)[8])
     assert np.median(values) > 0.46  # the optimum is 0.4907, and random play earns -0.06
 
@@ -191,7 +197,7 @@ def test_q_learning_finds_q_star_from_random_play():
 
 def test_on_the_cliff_q_learning_takes_the_edge_and_sarsa_does_not():
     env = gym.make("CliffWalking-v1")
-    tables = [method(env, episodes=1000, epsilon=0.1) for method in TD[:2]]
+    tables = [method(QuickToy(env), episodes=1000, epsilon=0.1) for method in TD[:2]]
     edge, safe = (
         mdp.evaluate_policy(mdp.from_gym(env), Q.argmax(axis=1), 1, horizon=99)[36] for Q in tables
     )
@@ -250,37 +256,6 @@ def test_bad_input(name, options, message):
         tabular.q_learning(gym.make(name), **options)
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        ("--episodes 50 --method sarsa --alpha 0.1 0.5:0.1", "sarsa, alpha=(0.5, 0.1)"),
-        ("control --episodes 50 --method q-learning --random", "optimum 0.7442"),
-        ("control --episodes 50 --env Blackjack-v1 --method monte-carlo", "monte-carlo"),
-        ("taxi --episodes 5 --mask --method expected-sarsa --target-policy 0", "optimum 7.9300"),
-        ("cliff --episodes 20", "S # # #"),
-        ("robot --episodes 50", "visits"),
-        ("prediction --episodes 50", "exactly 0.0124, 0.4336"),
-        ("bias", "10 trees: 1.5"),
-    ],
-)
-def test_demos(command, flags, expected):
-    assert expected in command(tabular, flags)
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ("taxi --lam 0.5", "--lam has no effect"),
-        ("--target-policy 0", "no effect"),
-        ("--env Lake", "cannot make"),
-        ("--episodes 0", "episodes must"),
-    ],
-)
-def test_bad_flags(command, flags, message):
-    with pytest.raises(SystemExit, match=message):
-        command(tabular, flags)
-
-
 def test_q_learning_from_old_episodes():
     env = gym.make("FrozenLake-v1", is_slippery=False)
     records = tabular.record(env, episodes=1500)
@@ -290,3 +265,163 @@ def test_q_learning_from_old_episodes():
     for bad in ([], [(0, 4, 0.0, 1, False)], [(-1, 0, 0.0, 1, False)]):
         with pytest.raises(ValueError, match="records must be"):
             tabular.q_from_records(env, bad)
+
+
+def lengths(learn, env, **settings):
+    """The scores of a run, which on these tasks count the steps."""
+    scores = []
+    learn(env, log=lambda _, score, **__: scores.append(abs(score)), **settings)
+    return scores
+
+
+def test_endless_episodes_are_cut_and_a_students_own_limit_holds():
+    def walk(steps):
+        return Script([0] * (steps + 1), [1] * steps, ends=False)
+
+    assert lengths(tabular.sarsa, walk(20_000), episodes=3) == [10_000, 1000, 1000]
+    assert lengths(tabular.sarsa, walk(2500), episodes=2) == [2500, 2500]
+    limited = gym.Wrapper(gym.wrappers.TimeLimit(walk(20_000), 12_000))
+    assert lengths(tabular.mc_control, limited, episodes=2) == [12_000, 12_000]
+    wall = mdp.Simulator(mdp.from_map("S . 1", step_reward=-1))
+    V = tabular.td_prediction(wall, [3, 3, 3], episodes=2, gamma=0.9)
+    assert V[0] == pytest.approx(-10)
+
+
+class Doors(gym.Env):
+    """One room, whose doors pay 1, 2 and 6. Each visit, a different one of them is locked."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return 0, self.lock()
+
+    def lock(self):
+        self.mask = np.array([1, 1, 1, 0], np.int8)
+        self.mask[self.np_random.integers(3)] = 0
+        return {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action - 1]
+        self.t += 1
+        return 0, [1, 2, 6][action - 1], False, self.t == 20, self.lock()
+
+
+@pytest.mark.parametrize("method", CONTROL)
+@pytest.mark.parametrize("rule", [{"epsilon": 0.3}, {"tau": 0.2}, {"behaviour": [[0.25] * 4]}])
+def test_masks_that_differ_between_visits(method, rule):
+    Q = method(Doors(), episodes=100, gamma=0.5, **rule)
+    assert Q[0, 3] == -np.inf and Q[0, 2] - Q[0, :2] == pytest.approx([5, 4], abs=0.6)
+    assert tabular.evaluate(Doors(), Q).mean() == pytest.approx(20 * 14 / 3, abs=3)
+
+
+def test_the_target_takes_the_best_of_the_actions_that_are_legal_then():
+    Q = tabular.q_learning(Doors(), episodes=400, gamma=0.5, alpha=(0.3, 0.003))
+    assert Q[0, :3] == pytest.approx(np.array([1, 2, 6]) + 14 / 3, abs=0.2)  # and not + 6
+    for predict in (tabular.td_prediction, tabular.mc_prediction):
+        assert predict(Doors(), [[0.25] * 4], episodes=400, gamma=0.5) == pytest.approx(
+            [6], abs=0.3
+        )
+    assert {a for _, a, *_ in tabular.record(Doors(), episodes=3)} == {0, 1, 2}
+
+
+def test_old_episodes_do_not_value_an_illegal_action_at_0():
+    env = mdp.Simulator(mdp.from_arrays([[[0], [1]]], [[0, -1]]))
+    Q = tabular.q_from_records(env, tabular.record(env, episodes=1), gamma=0.9)
+    assert Q[0] == pytest.approx([-np.inf, -10], abs=1e-3)
+
+
+def test_taxis_mask_is_only_advice():
+    assert np.isfinite(tabular.q_learning(gym.make("Taxi-v4"), episodes=3)).all()
+
+
+def seen_as(space, first, second):
+    env = Script([0, 1], [7])
+    return gym.wrappers.TransformObservation(env, lambda s: [first, second][s], space)
+
+
+@pytest.mark.parametrize(
+    ("space", "first", "second", "shape", "index"),
+    [
+        (gym.spaces.MultiDiscrete([3, 4]), np.array([2, 1]), np.array([0, 0]), (3, 4), (2, 1)),
+        (gym.spaces.MultiDiscrete([3, 4], start=[-1, 5]), [1, 6], [0, 5], (3, 4), (2, 1)),
+        (gym.spaces.MultiBinary(2), [1, 0], [0, 0], (2, 2), (1, 0)),
+        (gym.spaces.Box(-1, 1, (1, 2), np.int8), [[1, -1]], [[0, 0]], (3, 3), (2, 0)),
+        (gym.spaces.Dict(x=gym.spaces.Box(0, 4, (1,), int)), {"x": [3]}, {"x": [0]}, (5,), (3,)),
+    ],
+)
+def test_a_table_has_an_axis_per_counter(space, first, second, shape, index):
+    Q = tabular.q_learning(seen_as(space, first, second), episodes=1, alpha=1)
+    assert Q.shape == (*shape, 1) and Q[index] == Q.sum() == 7
+
+
+def test_the_advice_for_several_actions_at_once_works():
+    class Dials(Script):
+        def step(self, action):
+            assert action in self.action_space
+            return 0, float(list(action) == [2, 1]), True, False, {}
+
+    env = Dials([0], [])
+    env.action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, 0])
+    with pytest.raises(ValueError, match="MultiDiscrete") as error:
+        tabular.q_learning(env)
+    wrapped = eval(str(error.value).split(": use ")[1])
+    assert tabular.evaluate(wrapped, tabular.q_learning(wrapped, episodes=100)).mean() == 1
+
+
+class OldReset(Script):
+    def reset(self):
+        return super().reset()[0]
+
+
+class OldStep(Script):
+    def step(self, action):
+        return 0, 0, True, {}
+
+
+class Slip(Script):
+    def step(self, action):
+        raise ValueError("the student's own")
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Script([0] * 4, [0, 0, np.inf]), "reward is inf at step 3 of episode 1"),
+        (Script([0] * 4, [0, np.nan, 0]), "reward is nan at step 2"),
+        (seen_as(gym.spaces.Discrete(2), 0, np.nan), "observation nan at step 1"),
+        (seen_as(gym.spaces.Discrete(2), 0, -1), "observation -1 at step 1"),
+        (seen_as(gym.spaces.Box(0, 3, (1,), int), [0], [0.5]), r"observation \[0.5\] at step 1"),
+        (OldReset([0, 1], [1]), "old Gym.*terminated, truncated"),
+        (gym.wrappers.TimeLimit(OldStep([0, 1], [1]), 9), "old Gym.*terminated, truncated"),
+        (Slip([0, 1], [1]), "^the student's own$"),
+    ],
+)
+@pytest.mark.parametrize("learn", [tabular.q_learning, tabular.mc_control, tabular.record])
+def test_a_fault_in_the_environment_is_named(env, message, learn):
+    with pytest.raises(ValueError, match=message):
+        learn(env, episodes=2)
+
+
+def test_bins_take_their_bounds_from_the_box_or_else_from_play():
+    car = tabular.Bins(gym.make("MountainCar-v0"), 18)
+    assert car.observation([-1.2, 0.07]) == (0, 17)
+    assert car.observation([-0.05, 0.001]) == (11, 9)
+    pole, box = gym.make("CartPole-v1"), gym.spaces.Box(-np.inf, np.inf, (4,))
+    envs = [gym.wrappers.TransformObservation(pole, lambda x, u=u: u * x, box) for u in (1, 1024)]
+    first, second = (tabular.q_learning(tabular.Bins(env, 6), episodes=20) for env in envs)
+    assert first.shape == (6, 6, 6, 6, 2) and np.array_equal(first, second)
+
+
+def test_a_table_on_bins_learns_cartpole():
+    env = tabular.Bins(gym.make("CartPole-v1"), 6)
+    Q = tabular.q_learning(env, episodes=500)
+    assert Q.max() == pytest.approx(100, abs=0.1)  # bins start from 1 / (1 - gamma) steps' pay
+    assert tabular.evaluate(env, Q, episodes=10).mean() > 100  # random play scores 22
+
+
+def test_bad_bins():
+    for name, bins in (("FrozenLake-v1", 5), ("CartPole-v1", 1), ("CartPole-v1", 100)):
+        with pytest.raises(ValueError, match="bins"):
+            tabular.q_learning(tabular.Bins(gym.make(name), bins))

@@ -16,7 +16,6 @@ from mdp import Array, World
 
 Panel = tuple[str, World, Array, Array | None]  # a title, and V and the policy in a world
 RAMP = np.array([(245, 150, 60), (255, 255, 255), (80, 160, 225)])  # for -scale, 0 and +scale
-KEY = "blue is above 0, and orange below"
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
 
@@ -28,14 +27,14 @@ def picture(
     steps = np.array([mdp.MOVES[move] for move in world.moves])
     Q = values.reshape(cells.size, -1) * np.ones(4)
     Q[~stands_in] = (Q.max(axis=1) * world.ends)[~stands_in, None]
-    colours = np.stack([np.interp(Q / (scale or 1), [-1, 0, 1], ramp) for ramp in RAMP.T], axis=-1)
-    colours[cells.ravel() == "#"] = 90
+    paint = colours(Q / (scale or 1))
+    paint[cells.ravel() == "#"] = 90
     offsets = np.moveaxis(np.indices((cell, cell)), 0, -1) - (cell - 1) / 2
-    tiles = colours.astype(np.uint8)[:, (offsets @ steps.T).argmax(axis=-1)]  # [s, y, x, colour]
+    tiles = paint[:, (offsets @ steps.T).argmax(axis=-1)]  # [s, y, x, colour]
     if cell >= 8:
-        tiles[:, 0] = tiles[:, :, 0] = 200
+        tiles[:, 0] = tiles[:, :, 0] = 130
     if cell >= 8 and policy is not None:
-        length = 0.17 if values.ndim == 2 and cell >= 44 else 0.28
+        length = 0.15 if values.ndim == 2 and cell >= 44 else 0.26
         for a, move in enumerate(world.moves):
             shown = stands_in & (policy[:, a] > 0)
             tiles[shown] = tiles[shown] * arrow(move, cell, length)
@@ -48,16 +47,23 @@ def picture(
             write(image, centre - 0.34 * cell, cells.flat[s], max(cell // 6, 8))
         if cell >= 44 and values.ndim == 2 and stands_in[s]:
             for q, step in zip(Q[s], steps, strict=True):
-                write(image, centre + step[::-1] * [0.3, 0.36] * cell, short(q), cell // 7 + 1)
+                write(image, centre + step[::-1] * [0.3, 0.33] * cell, short(q, 2), cell // 7)
         elif cell >= 44 and (stands_in[s] or world.ends[s]):
             write(image, centre + [0, 0.38 * cell], short(Q[s, 0], 4), cell // 6 + 1)
     return image
 
 
-def short(x: float, digits: int = 3) -> str:
+def short(x: float, digits: int) -> str:
     """A number that fits a cell, with at most two decimals."""
-    decimals = min(max(digits - len(f"{abs(x):.0f}"), 0), 2)
-    return (f"{x:z.{decimals}f}" if abs(x) < 1e5 else f"{x:.0e}").replace("-", "−")
+    decimals = min(max(digits - len(f"{abs(x):.2f}".split(".")[0].lstrip("0")), 0), 2)
+    if x == 0:
+        return "0"
+    return f"{x:z.{decimals}f}" if abs(x) < 1e5 else f"{x:.0e}"
+
+
+def colours(shares: Array) -> Array:
+    channels = [np.interp(shares, [-1, 0, 1], ramp) for ramp in RAMP.T]
+    return np.stack(channels, axis=-1).astype(np.uint8)
 
 
 @functools.cache
@@ -95,7 +101,8 @@ def draw(figure: Figure, title: str, panels: Sequence[Panel]) -> None:
     rows, (high, wide) = math.ceil(len(panels) / columns), mdp.layout(panels[-1][1])[0].shape
     inches = min(8.5 / columns * np.clip(high / wide, 0.2, 1), 5.2 / min(rows, 2.5))
     figure.set_size_inches(9.5, rows * (inches + 0.6) + 0.7)
-    figure.suptitle(f"{title}\n(numbers are values; {KEY}; arrows are the policy)", size="medium")
+    key = "values are blue above 0 and orange below; arrows are the policy"
+    figure.suptitle(f"{title}\n({key})", size="medium")
     for i, (name, world, V, policy) in enumerate(panels, 1):
         high, wide = mdp.layout(world)[0].shape
         image = picture(world, V, policy, min(max(900 // max(high, wide), 2), 150), abs(V).max())

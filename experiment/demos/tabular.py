@@ -157,9 +157,12 @@ def cliff(figure: Any, **options: Any) -> None:
     figure.set_figheight(7.5)
     figure.suptitle("Q-learning finds the shortest path; SARSA falls less often while it explores")
     (curves, picture), env = figure.subfigures(2, height_ratios=[3, 1]), shared.make("CliffWalking")
-    tables = compare(
-        curves, env, **{"method": ["q-learning", "sarsa"], "episodes": 3000, **options}
-    )
+    usual: dict[str, Any] = {"method": ["q-learning", "sarsa"], "episodes": 3000}
+    if not options.keys() & {"tau", "random"}:
+        usual["epsilon"] = (
+            0.1  # from an epsilon of 1, SARSA is slow to unlearn its fear of the goal
+        )
+    tables = compare(curves, env, **usual | options)
     axes = picture.subplots()
     for i, ((label, Q), style) in enumerate(zip(tables.items(), shared.styles(), strict=False)):
         path, cells = [env.reset()[0]], np.array([*"." * 36, "S", *"#" * 10, "G"])

@@ -37,8 +37,11 @@ class Viewer:
         self.blank.paste(answer, (self.corner[0] + right, 60 + down))
         grids.write(self.blank, self.corner + [wide / 2, -12], "so far", 14)
         grids.write(self.blank, self.corner + [right + wide / 2, down - 12], "exact optimum", 14)
-        footer = grids.KEY if gif else f"{KEYS}     {grids.KEY}"
-        grids.write(self.blank, (self.blank.width / 2, self.blank.height - 18), footer, 12)
+        ramp = grids.colours(np.tile(np.linspace(-1, 1, 300), (18, 1)))
+        self.blank.paste(Image.fromarray(ramp), (20, self.blank.height - 27))
+        labels = {50: real(-self.scale), 170: "0", 290: real(self.scale), 550: "" if gif else KEYS}
+        for x, label in labels.items():
+            grids.write(self.blank, (x, self.blank.height - 18), label, 12)
 
     def step(self) -> bool:
         """Count a sweep or an update, and say whether it is one to show."""
