@@ -387,12 +387,23 @@ def td_prediction(
 
 
 def evaluate(
-    env: Env, Q: ArrayLike = 0.0, *, episodes: int = 100, seed: int = 0, mask: bool | None = None
+    env: Env,
+    Q: ArrayLike = 0.0,
+    *,
+    episodes: int = 100,
+    gamma: float = 1.0,
+    seed: int = 0,
+    mask: bool | None = None,
 ) -> Array:
-    """The scores of greedy play among the legal actions. With no Q, that is random play."""
-    run, scores = Run(env, episodes, 1, initial=Q, seed=seed, mask=mask), []
+    """The returns of greedy play among the legal actions. With no Q, that is random play."""
+    run, scores = Run(env, episodes, gamma, initial=Q, seed=seed, mask=mask), []
     table = run.table()
-    run.learn(lambda: scores.append(sum(play(run.game, lambda s: argmax(table[s], run.rng))[1])))
+
+    def episode() -> None:
+        rewards = play(run.game, lambda s: argmax(table[s], run.rng))[1]
+        scores.append(returns(rewards, gamma)[0])
+
+    run.learn(episode)
     return np.array(scores)
 
 

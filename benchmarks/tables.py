@@ -130,7 +130,7 @@ def control():
 
 def bins():
     """Q-learning at its defaults on binned observations, and with far more bins."""
-    cases = ("CartPole-v1", 10, SEEDS), ("MountainCar-v0", 20, SEEDS)
+    cases = ("CartPole-v1", 10, SEEDS[:3]), ("MountainCar-v0", 20, SEEDS[:3])
     for task, count, seeds in (*cases, ("MountainCar-v0", 200, SEEDS[:1])):
         env = tabular.Bins(gym.make(task), count)
         runs = [timed(tabular.q_learning, env, seed=seed) for seed in seeds]

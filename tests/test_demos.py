@@ -38,6 +38,12 @@ class Coins(gym.Env):
 gym.register("Coins-v0", Coins, disable_env_checker=True)
 gym.register("BrokenCoins-v0", Coins, kwargs={"broken": True}, disable_env_checker=True)
 """
+WALK = """
+import gymnasium as gym
+import mdp
+
+gym.register("Walk-v0", lambda: mdp.Simulator(mdp.from_map("S..G")))
+"""
 
 
 @pytest.fixture
@@ -138,6 +144,12 @@ def test_a_students_task_with_global_randomness_masks_and_tiny_scores(run, undra
     assert float(first.split("episodes, ")[2].split()[0]) == pytest.approx(0.001, rel=0.06)
     with pytest.raises(ValueError, match="my own slip"):
         run("tabular.py --env coins:BrokenCoins-v0")
+
+
+def test_an_agent_that_only_arrives_sooner_is_not_called_a_failure(run, undrawn):
+    Path("walks.py").write_text(WALK)
+    printed = run("tabular.py --env walks:Walk-v0 --method q-learning --episodes 50")
+    assert "random play scores 1.0000" in printed and "its rewards come sooner" in printed
 
 
 def test_an_edited_copy_runs_its_own_code(run, undrawn, tmp_path):

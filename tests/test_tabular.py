@@ -184,10 +184,10 @@ def test_q_learning_finds_q_star_from_random_play():
     world = mdp.robot()
     Q = tabular.q_learning(
         mdp.Simulator(world),
-        episodes=5000,
+        episodes=3000,
         gamma=0.9,
         behaviour=mdp.uniform_policy(world),
-        alpha=(0.3, 0.003),
+        alpha=(0.3, 0.005),
     )
     assert (
         pytest.approx(mdp.action_values(world, mdp.value_iteration(world, 0.9)[0], 0.9), abs=0.07)

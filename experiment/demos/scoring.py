@@ -37,6 +37,15 @@ class Judge:
             return float(self.evaluate(self.env, episodes=GAMES).mean())
         return self.exactly(mdp.uniform_policy(self.world))
 
+    def verdict(self, Q: Array, gamma: float) -> str:
+        """For a score that is no higher than random play's, which may only have taken longer."""
+        ours, random = (self.evaluate(self.env, x, gamma=gamma).mean() for x in (Q, 0.0))
+        if ours > random:
+            return (
+                f"but its rewards come sooner: discounted, {ours:.3g} to random play's {random:.3g}"
+            )
+        return 'that is no better than random play: see "If it does not learn" in docs/tables.md'
+
     def best(self) -> float:
         return float(self.world.start @ mdp.value_iteration(self.world, 1, horizon=self.limit)[0])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import RecordEpisodeStatistics
 from matplotlib.figure import Figure
 
 import mdp
@@ -44,7 +45,7 @@ def trials(methods: Sequence[str], settings: dict[str, Any]) -> Iterator[tuple[s
 class Log:
     """Shows progress, and keeps every score and 50 points of (episode, measure of the table)."""
 
-    def __init__(self, label: str, episodes: int, measure: Callable[[Array], float] | None) -> None:
+    def __init__(self, label: str, episodes: int, measure: Callable[[Array], float]) -> None:
         self.label, self.episodes, self.measure = label, episodes, measure
         self.scores: list[float] = []
         self.points: list[tuple[int, float]] = []
@@ -52,8 +53,7 @@ class Log:
     def __call__(self, episode: int, score: float, estimate: Callable[[], Array]) -> None:
         self.scores.append(score)
         if episode % math.ceil(self.episodes / 50) == 0 or episode == self.episodes:
-            if self.measure:
-                self.points.append((episode, self.measure(estimate())))
+            self.points.append((episode, self.measure(estimate())))
             if sys.stdout.isatty():
                 print(f"  {self.label}: {episode / self.episodes:.0%}", end="\r", flush=True)
 
@@ -89,47 +89,48 @@ def compare(
     world, floor, tables = judge.world, judge.random(), dict[str, Array]()
     if (watch or gif) and (not world or world.cells is None):
         raise ValueError("there is no grid to draw in this task: leave out --watch and --gif")
-    game = scoring.QuickToy(env) if scoring.is_toy(env) and not mask else env
-    panels = figure.subplots(2 if world else 1, sharex=True, squeeze=False)[:, 0]
+    game: Any = scoring.QuickToy(env) if scoring.is_toy(env) and not mask else env
+    if not world:
+        game = RecordEpisodeStatistics(env, stats_key="curve")
+    top, bottom = figure.subplots(2, sharex=True)
     references = {"random play": floor} | ({"optimum": judge.best()} if world else {})
     for (name, label, chosen), style in zip(
         trials(method, settings), shared.styles(), strict=False
     ):
-        log = Log(label, episodes, judge.greedy if world else None)
+        log = Log(label, episodes, judge.greedy if world else lambda _: game.episode_lengths)
         learn = functools.partial(METHODS[name], game, episodes=episodes, log=log, **chosen)
         shown = (watch or gif) and not tables
         Q = tables[label] = updates(learn, label, world, chosen["gamma"], gif) if shown else learn()
         blocks, score = np.array_split(log.scores, min(episodes, 50)), judge.greedy(Q)
         ends = np.cumsum([len(block) for block in blocks])
-        panels[0].plot(ends, [block.mean() for block in blocks], label=label, **style)
+        top.plot(ends, [block.mean() for block in blocks], label=label, **style)
+        bottom.plot(*np.transpose(log.points), **style)
         greedy = f"over {scoring.GAMES} episodes, {number(score)}"
         if world:
-            panels[1].plot(*np.transpose(log.points), **style)
             greedy = f"exactly {number(score)} (optimum {number(references['optimum'])})"
-        print(
-            f"  {label:<16} last episodes, exploring {number(blocks[-1].mean())}; greedy, {greedy}"
-        )
+        exploring = number(blocks[-1].mean())
+        print(f"  {label:<16} last episodes, exploring {exploring}; greedy, {greedy}")
         if score <= floor:
-            print(
-                '  that is no better than random play: see "If it does not learn", docs/tables.md'
-            )
+            print(f"    {judge.verdict(Q, chosen['gamma'])}")
     print(f"  random play scores {number(floor)}")
-    label_curves(figure, panels, references, judge.limit)
+    top.set(ylabel="mean score\nwhile exploring")
+    bottom.set(xlabel="episode", ylabel="steps in that episode")
+    if world:
+        bottom.set(ylabel=f"greedy policy's exact score\nwithin {judge.limit} steps")
+    mark(figure, [top, bottom] if world else [top], references)
     return tables
 
 
-def label_curves(figure: Any, panels: Any, references: dict[str, float], limit: int) -> None:
+def mark(figure: Any, panels: list, references: dict[str, float]) -> None:
     for axes in panels:
         for (name, score), dashes in zip(references.items(), [":", "--"], strict=False):
             label = f"{name}, {terminal.score_text(score)}" if axes is panels[-1] else None
             axes.axhline(score, color="grey", linestyle=dashes, label=label)
-        if "optimum" in references and references["random play"] < -150 < references["optimum"]:
+        if references["random play"] < -150 < references.get("optimum", -math.inf):
             axes.set_yscale("symlog", linthresh=20)  # early disasters would flatten the rest
-            axes.set_ylim(top=max(references["optimum"], 0) + 10)
+            axes.set_ylim(2 * references["random play"], max(references["optimum"], 0) + 10)
             axes.yaxis.set_major_formatter("{x:g}")
-    panels[-1].set(xlabel="episode", ylabel=f"greedy policy's exact score\nwithin {limit} steps")
-    panels[0].set(ylabel="mean score\nwhile exploring")
-    figure.legend(loc="outside lower center", ncols=2, fontsize="small")
+    figure.legend(loc="outside lower center", ncols=3, fontsize="small")
 
 
 def control(
@@ -156,7 +157,10 @@ def cliff(figure: Any, **options: Any) -> None:
     """Q-learning walks along the edge; SARSA, which allows for its own slips, keeps away."""
     figure.set_figheight(7.5)
     figure.suptitle("Q-learning finds the shortest path; SARSA falls less often while it explores")
-    (curves, picture), env = figure.subfigures(2, height_ratios=[3, 1]), shared.make("CliffWalking")
+    (curves, picture), env = (
+        figure.subfigures(2, height_ratios=[2.5, 1]),
+        shared.make("CliffWalking"),
+    )
     usual: dict[str, Any] = {"method": ["q-learning", "sarsa"], "episodes": 3000}
     if not options.keys() & {"tau", "random"}:
         usual["epsilon"] = (
