@@ -335,7 +335,17 @@ def greedy_policy(world: World, V: ArrayLike, gamma: float = 0.9) -> Array:
     if endless.any():  # with no ending to head for, head for the states that are worth most
         top = endless & np.isclose(V, V[endless].max(), rtol=TIE, atol=0)
         chosen |= progress(world, best & endless[:, None], top, flat)
+    chosen[~leads_to(model, best, V != 0)] = False  # with nothing at stake ahead, ties are real
     return spread(np.where(chosen.any(axis=1, keepdims=True), chosen, best))
+
+
+def leads_to(model: Model, allowed: Array, goals: Array) -> Array:
+    """The states from which the allowed actions may get to a goal."""
+    while True:
+        more = goals | (allowed & (model.P @ (1.0 * goals) > 0)).any(axis=1)
+        if np.array_equal(more, goals):
+            return goals
+        goals = more
 
 
 def ties(model: Model, V: Array, gamma: float) -> Array:

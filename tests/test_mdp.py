@@ -69,6 +69,12 @@ def test_every_digit_is_right_at_a_gamma_near_1():
     assert mdp.value_iteration(GRID, 0.999)[0][1] == pytest.approx(10 / (1 - 0.999**5), abs=1e-6)
 
 
+def test_policy_iteration_solves_the_grid_in_three_rounds():
+    rounds = []
+    mdp.policy_iteration(GRID, 0.9, log=lambda V, _: rounds.append(V))
+    assert len(rounds) == 3 and rounds[-1] == pytest.approx(TABLE_B, abs=0.005)
+
+
 def test_sweep_counts():
     counts = []
     for in_place in (False, True):
@@ -311,6 +317,11 @@ def test_every_cell_of_a_corridor_points_to_the_goal(solver, length, step_reward
 def test_tiny_values_are_exact_too(solver):
     V, _ = solver(mdp.from_map(". " * 60 + "+1"), 0.5)
     np.testing.assert_allclose(V, 0.5 ** np.arange(60, -1, -1), rtol=1e-12)
+
+
+def test_with_nothing_at_stake_every_move_ties():
+    world = mdp.from_map("S . H # . G")
+    assert arrows(world, mdp.value_iteration(world, 0.9)[1]) == ["NESW", "NESW", "E"]
 
 
 def test_a_corridor_with_no_ending_leads_to_its_best_state():
