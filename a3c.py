@@ -144,26 +144,25 @@ Report = tuple[int, list[float], dict[str, float]]  # of some updates: steps, sc
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(
-        hidden=[32], conv=[], pool=0, optimizer="rmsprop", lr=1e-2, lr_end=0.0, gamma=0.99,
-        steps=300_000, envs=4, t_max=32, entropy=0.0, gae=1.0, stop_at=500),
+        hidden=[32], conv=[], pool=0, normalise=True, optimizer="adam", lr=1e-2, gamma=0.99,
+        steps=300_000, envs=2, t_max=16, entropy=0.01, gae=0.9, stop_at=500),
     "Pendulum": dict(
-        hidden=[64, 64], conv=[], pool=0, optimizer="rmsprop", lr=3e-3, lr_end=0.0, gamma=0.9,
-        steps=200_000, envs=4, t_max=8, entropy=0.01, gae=0.5),
+        hidden=[64, 64], conv=[], pool=0, normalise=True, optimizer="adam", lr=3e-3, gamma=0.95,
+        steps=200_000, envs=4, t_max=8, entropy=0.03, gae=0.7),
     "vector": dict(
-        hidden=[64, 64], conv=[], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.99,
-        steps=600_000, envs=4, t_max=32, entropy=0.01, gae=0.9),
+        hidden=[64, 64], conv=[], pool=0, normalise=True, optimizer="adam", lr=2e-3, gamma=0.99,
+        steps=400_000, envs=2, t_max=16, entropy=0.01, gae=0.9),
     "board": dict(
-        hidden=[128], conv=[(16, 3, 1)], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.95,
-        steps=600_000, envs=8, t_max=16, entropy=0.02, gae=0.9),
+        hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, optimizer="adam", lr=3e-3,
+        gamma=0.9, steps=400_000, envs=4, t_max=16, entropy=0.03, gae=0.5),
     "image": dict(
-        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
-        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
-        steps=1_500_000, envs=4, t_max=20, entropy=0.01, gae=0.9),
+        size=64, frames=2, still=0.3,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, optimizer="adam",
+        lr=1e-3, gamma=0.99, steps=1_500_000, envs=4, t_max=20, entropy=0.01, gae=0.8),
     "Atari": dict(
-        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
-        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
-        steps=3_000_000, envs=4, t_max=20, entropy=0.01, gae=0.9,
-        clip_rewards=True, life_ends_episode=True),
+        size=64, frames=2, still=0.3, clip_rewards=True, life_ends_episode=True,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, optimizer="adam",
+        lr=1e-3, gamma=0.99, steps=3_000_000, envs=4, t_max=20, entropy=0.01, gae=0.8),
 }
 # fmt: on
 PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)
@@ -178,10 +177,13 @@ def build(
     motion: bool = True,  # addition: show the network how frames differ, not the frames
     still: float = 1.0,  # addition: the weight of the newest frame, beside what has moved
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
+    normalise: bool = True,  # addition: keep the first dense layer's outputs at one size
     seed: int = 0,
 ) -> nn.Sequential:
     """An actor and a critic: [logits, V] or, for continuous actions, [mean, log_std, V]."""
-    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, motion=motion, still=still)
+    layers: Any = dict(
+        hidden=hidden, conv=conv, pool=pool, motion=motion, still=still, normalise=normalise
+    )
     return nn.for_environment(env, 1, nn.policy_for(env.action_space), **layers, seed=seed)
 
 
@@ -191,10 +193,10 @@ def train(
     net: nn.Sequential,
     optimizer: Any = None,
     *,
-    steps: int = 600_000,  # T_max: agent decisions in all; the last updates run a little over
+    steps: int = 400_000,  # T_max: agent decisions in all; the last updates run a little over
     workers: int | None = None,  # processes; if none, one per core. 1 is A2C
-    envs: int = 4,  # addition: actor-learners in each process, whose gradients are summed
-    t_max: int = 32,  # steps in each game between updates
+    envs: int = 2,  # addition: actor-learners in each process, whose gradients are summed
+    t_max: int = 16,  # steps in each game between updates
     gamma: float = 0.99,  # the discount
     lr: float = 2e-3,  # the learning rate; above 2 workers, times sqrt(2 / workers)
     lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
@@ -224,7 +226,9 @@ def train(
     run.check_outputs(policy.outputs + 1, "use a3c.build, which puts V last")
     nn.prepare(run.env, net, nn.Tally(), run.rng, clip_rewards, life_ends_episode)
     if workers * envs > 1 and make_env().unwrapped is run.env.unwrapped:
-        raise ValueError("games side by side would share one environment: make_env must make new ones")
+        raise ValueError(
+            "games side by side would share one environment: make_env must make new ones"
+        )
 
     def job(rank: int, shared: Shared) -> Iterator[Report]:
         """The actor-learners of one process take turns, and each has a game of its own."""
@@ -241,7 +245,9 @@ def train(
 
         for _ in range(envs):
             env, learner = nn.prepare(make_env(), own, tally, rng, clip_rewards, life_ends_episode)
-            learners += [worker(env, learner, summed, rng, t_max=t_max, gamma=gamma, draw=draw, loss=loss)]
+            learners += [
+                worker(env, learner, summed, rng, t_max=t_max, gamma=gamma, draw=draw, loss=loss)
+            ]
         while shared.counts[0].sum() < steps - start:  # until T reaches T_max
             shared.optimizer.lr, before = shared.lr * min(1, math.sqrt(2 / workers)), shared.updates
             for actor_learner in learners:
@@ -294,7 +300,9 @@ class Shared:
 
     def attach(self, blocks: list[Any]) -> None:
         """From now on, work on these blocks of memory."""
-        self.counts, self.schedule, self.optimizer.params, *self.optimizer.state = self.views(blocks)
+        self.counts, self.schedule, self.optimizer.params, *self.optimizer.state = self.views(
+            blocks
+        )
 
     lr = property(lambda self: self.schedule.item(0))
     done = property(lambda self: self.schedule.item(1))
@@ -333,7 +341,9 @@ def from_processes(job: Any, shared: Shared, blocks: list[Any], workers: int) ->
             memory = SPAWN.RawArray("c", parcel)
             for rank in range(workers):
                 inbox, outbox = SPAWN.Pipe(duplex=False)
-                process = SPAWN.Process(target=serve, args=(rank, memory, blocks, outbox), name=WORKER)
+                process = SPAWN.Process(
+                    target=serve, args=(rank, memory, blocks, outbox), name=WORKER
+                )
                 with outbox:
                     process.start()
                 processes[inbox] = process

@@ -139,28 +139,37 @@ from functools import partial
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(
-        hidden=[64, 64], conv=[], pool=0, optimizer="rmsprop", lr=4e-3, lr_end=0.0, gamma=0.995,
-        steps=50_000, memory=5_000, prefill=500, train_every=2, batch=128, target_every=20,
-        epsilon=0.01, explore_steps=2_000, hold=1, n_step=1, huber=False, gap=0.0, stop_at=500),
+        hidden=[64, 64], conv=[], pool=0, normalise=False, dueling=False, optimizer="rmsprop",
+        steps=50_000, gamma=0.995, lr=4e-3, epsilon=0.01, explore_steps=2_000, hold=1,
+        memory=5_000, prefill=500, train_every=2, batch=128, target_every=20,
+        n_step=1, huber=False, gap=0.0, stop_at=500),
+    "MountainCar": dict(
+        hidden=[64, 64], conv=[], pool=0, normalise=False, dueling=False, optimizer="adam",
+        steps=150_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=20_000, hold=100,
+        memory=50_000, prefill=15_000, train_every=4, batch=64, target_every=500,
+        n_step=5, huber=False, gap=0.0),
     "vector": dict(
-        hidden=[64, 64], conv=[], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.99,
-        steps=150_000, memory=50_000, prefill=2_000, train_every=4, batch=128, target_every=200,
-        epsilon=0.02, explore_steps=15_000, hold=100, n_step=3, huber=False, gap=0.6),
+        hidden=[128, 128], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
+        steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000, hold=1,
+        memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
+        n_step=3, huber=True, gap=0.5),
     "board": dict(
-        hidden=[128], conv=[(16, 3, 1)], pool=0, optimizer="adam", lr=2e-3, lr_end=0.0, gamma=0.95,
-        steps=150_000, memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
-        epsilon=0.02, explore_steps=15_000, hold=1, n_step=3, huber=False, gap=0.6),
+        hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, dueling=True, optimizer="adam",
+        steps=120_000, gamma=0.95, lr=1e-3, epsilon=0.02, explore_steps=10_000, hold=1,
+        memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
+        n_step=1, huber=False, gap=0.0),
     "image": dict(
-        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
-        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
-        steps=500_000, memory=100_000, prefill=2_000, train_every=16, batch=64, target_every=1000,
-        epsilon=0.01, explore_steps=20_000, hold=1, n_step=3, huber=True, gap=0.6),
+        size=80, frames=2, still=0.3, shift=2,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.985, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=100_000, prefill=2_000, train_every=6, batch=32, target_every=300,
+        n_step=5, huber=True, gap=0.8),
     "Atari": dict(
-        size=64, frames=2, still=0.3, conv=[(16, 4, 4), (32, 4, 2)], pool=6, hidden=[128, 128],
-        optimizer="adam", lr=1e-3, lr_end=0.0, gamma=0.99,
-        steps=500_000, memory=100_000, prefill=2_000, train_every=16, batch=64, target_every=1000,
-        epsilon=0.01, explore_steps=20_000, hold=1, n_step=3, huber=True, gap=0.6,
-        clip_rewards=True, life_ends_episode=True),
+        size=80, frames=2, still=0.3, shift=2, clip_rewards=True, life_ends_episode=True,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.985, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=100_000, prefill=2_000, train_every=6, batch=32, target_every=300,
+        n_step=5, huber=True, gap=0.8),
 }
 # fmt: on
 PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)
@@ -170,22 +179,42 @@ PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)
 def build(
     env: gym.Env,
     *,
-    hidden: Sequence[int] = (64, 64),  # widths of the dense layers
+    hidden: Sequence[int] = (128, 128),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
     motion: bool = True,  # addition: show the network how frames differ, not the frames
     still: float = 1.0,  # addition: the weight of the newest frame, beside what has moved
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
+    normalise: bool = True,  # addition: keep the first dense layer's outputs at one size
+    dueling: bool = True,  # addition: learn what all the actions share apart from their differences
     quantiles: int = 0,  # QR-DQN with this many per action, such as 32; 0: plain DQN
     seed: int = 0,
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
-    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, motion=motion, still=still)
-    return nn.for_environment(env, nn.count_actions(env) * max(quantiles, 1), **layers, seed=seed)
+    layers: Any = dict(
+        hidden=hidden, conv=conv, pool=pool, motion=motion, still=still, normalise=normalise
+    )
+    n, k = nn.count_actions(env), max(quantiles, 1)
+    *body, units = nn.for_environment(env, (n + dueling) * k, **layers, seed=seed).layers
+    return nn.Sequential(*body, *[Dueling(n, k)] * dueling, units)
+
+
+class Dueling(nn.Layer):
+    """Q = V + A - mean(A), from [A, V]. What one action teaches about the state then serves all."""
+
+    def __init__(self, n_actions: int, quantiles: int = 1) -> None:
+        mix = np.vstack([np.eye(n_actions) - 1 / n_actions, np.ones(n_actions)])
+        self.mix = np.kron(mix, np.eye(quantiles)).astype(np.float32)
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        return x.dot(self.mix), None
+
+    def backward(self, cache: None, dy: Array) -> Array:
+        return dy.dot(self.mix.T)
 
 
 def unused(settings: dict[str, Any]) -> dict[str, str]:
-    off = {}
+    off = {} if settings["kind"] in ("image", "Atari") else {"shift": "on anything but images"}
     if settings["tau"] is not None:
         off |= dict.fromkeys(["epsilon", "explore_steps", "hold"], "with tau")
     if settings["target_every"] <= settings["train_every"]:
@@ -199,9 +228,9 @@ def train(
     net: nn.Sequential,
     optimizer: Any = None,
     *,
-    steps: int = 150_000,  # agent decisions in all
+    steps: int = 200_000,  # agent decisions in all
     gamma: float = 0.99,  # the discount
-    lr: float = 2e-3,  # the learning rate, alpha
+    lr: float = 1e-3,  # the learning rate, alpha
     lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
     epsilon: float = 0.02,  # the chance of a random action, in the end
     explore_steps: int = 15_000,  # epsilon falls from 1 over this many steps
@@ -209,14 +238,15 @@ def train(
     memory: int = 50_000,  # transitions that the replay memory holds, N
     prefill: int = 2_000,  # steps played before the first update
     train_every: int = 4,  # new transitions per update, M_r
-    batch: int = 128,  # transitions sampled per update, B
+    batch: int = 64,  # transitions sampled per update, B
     target_every: int = 200,  # steps between target copies, T_r x M_r; 0: no target network
     double: bool = False,  # Double DQN: net picks the next action, and the target values it
     quantiles: int = 0,  # QR-DQN, for a net that was built with as many
     n_step: int = 3,  # addition: sum n rewards before trusting Q, so news travels faster
-    huber: bool = False,  # addition: errors beyond 1 count linearly, not squared
-    gap: float = 0.6,  # addition: set the best action 1 / (1 - gap) times further ahead
-    hold: int = 100,  # addition: now and then, repeat a random action up to this often
+    huber: bool = True,  # addition: errors beyond 1 count linearly, not squared
+    gap: float = 0.5,  # addition: set the best action 1 / (1 - gap) times further ahead
+    hold: int = 1,  # addition: now and then, repeat a random action up to this often
+    shift: int = 0,  # addition: move each batch of images by up to this many pixels
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
     stop_at: float | None = None,  # stop once the greedy agent averages this score
@@ -230,14 +260,18 @@ def train(
     nn.check_whole(1, memory=memory, train_every=train_every)
     nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
     nn.check_whole(1, 10_000, batch=batch, n_step=n_step, hold=hold)
+    nn.check_whole(0, 100, shift=shift)
     nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
     nn.check_real(0, 0.99, gap=gap)
     nn.check_real(0, 1e9, tau=tau)
     limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
-    run = nn.Driver(make_env, net, optimizer, act, *limits, trial_share=0.2)
+    share = min(max(batch / train_every / 100, 0.06), 0.6)  # the more it learns, the cheaper is play
+    run = nn.Driver(make_env, net, optimizer, act, *limits, trial_share=share)
     n_actions = nn.count_actions(run.env)
     run.check_outputs(n_actions * max(quantiles, 1), "use dqn.build")
     env, learner = nn.prepare(run.env, net, run.tally, run.rng, clip_rewards, life_ends_episode)
+    if shift:
+        learner = shaken(learner, lambda: run.rng.integers(-shift, shift + 1, 2))
     replay, megabytes = make_memory(env, memory, n_step)
 
     def chance() -> float:
@@ -268,7 +302,9 @@ def train(
     return run.run(loop, replay_MB=megabytes)
 
 
-def act(net: nn.Sequential, observation: Any, action_space: Any, rng: Any = None, mask: Any = None) -> int:
+def act(
+    net: nn.Sequential, observation: Any, action_space: Any, rng: Any = None, mask: Any = None
+) -> int:
     """The greedy action, among those that `mask` allows."""
     Q = action_values(net.predict([observation])[0], action_space.n)
     return int(action_space.start + (Q if mask is None else np.where(mask, Q, -np.inf)).argmax())
@@ -369,6 +405,26 @@ def backward(net: nn.Sequential, Z: Array, a: Array, gradient: Array) -> None:
     net.backward(dZ.reshape(len(a), -1))
 
 
+class Shift(nn.Layer):
+    """Move a batch of images a little. A network can learn a replayed image by heart, noise and
+    all; but if it never comes twice in the same place, only what the game is about is left.
+    """
+
+    def __init__(self, draw: Callable[[], Array]) -> None:
+        self.draw = draw
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        return np.roll(x, self.draw(), axis=(1, 2)) if len(x) > 1 else x, None
+
+
+def shaken(net: Any, draw: Callable[[], Array]) -> nn.Sequential:
+    """Put a Shift before the first weights, where the background is 0 and does not move with it."""
+    inner = net.layers[0] if isinstance(net, nn.Masked) else net
+    inner.layers.insert(inner.first_learner, Shift(draw))
+    net.bind(net.params, net.grads)
+    return net
+
+
 class NStep:
     """Join n steps of one episode into one transition, before they go into a memory."""
 
@@ -432,7 +488,9 @@ def make_memory(env: gym.Env, capacity: int, n_step: int) -> tuple[Any, float]:
             f"a replay memory of {capacity:,} needs {megabytes:,.0f} MB,"
             f" and there is room for {room:,.0f}: lower memory"
         )
-    memory: Any = Replay(capacity, *((space.shape[2:], object) if images else (space.shape, space.dtype)))
+    memory: Any = Replay(
+        capacity, *((space.shape[2:], object) if images else (space.shape, space.dtype))
+    )
     memory = NStep(memory, n_step) if n_step > 1 else memory
     return Frames(memory, space, frames) if images else memory, megabytes
 

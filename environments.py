@@ -59,7 +59,9 @@ def make(
     if nn.time_limit(env) == nn.TIME_LIMIT:
         env = gym.wrappers.TimeLimit(env, nn.TIME_LIMIT)
     kind = kind or nn.kind_of(env)
-    if kind == "vector" and not isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete):
+    if kind == "vector" and not isinstance(
+        env.observation_space, gym.spaces.Box | gym.spaces.Discrete
+    ):
         env = gym.wrappers.FlattenObservation(env)  # Blackjack's tuple, say, as one-hot parts
     if kind in ("image", "Atari"):
         env = Stack(Shrink(env, size or 84), frames or 4)
@@ -82,7 +84,9 @@ def original(
         raise ValueError("sticky applies to Atari names only: leave it out")
     if not isinstance(env_id, str):
         if not callable(env_id) or not isinstance(env := env_id(), gym.Env):
-            raise ValueError(f"give a name, or a class or function that makes a gym.Env: not {name}")
+            raise ValueError(
+                f"give a name, or a class or function that makes a gym.Env: not {name}"
+            )
         return env
     given = {"render_mode": render_mode, "repeat_action_probability": sticky}
     options |= {key: value for key, value in given.items() if value is not None}

@@ -297,7 +297,7 @@ def gradient_check(layer: Layer, x: ArrayLike, *, seed: int = 0) -> float:
     Return the largest relative error: under 1e-6 if the code is right, over 1e-3 if it is wrong.
     It covers the weights, and dx too unless this is a whole network. The layer is left unchanged.
     """
-    x, rng = np.array(x, np.float64), np.random.default_rng(seed)
+    x, rng = np.array(x, np.float64), np.random.default_rng([seed, 1])
     net = Sequential(copy.deepcopy(layer), seed=seed)
     net.bind(net.params.astype(np.float64), np.zeros(net.params.shape))
     y, cache = net.forward(x)
@@ -360,7 +360,9 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 MAX_WEIGHTS = 200_000_000  # in one layer; the whole network of the 2015 DQN paper has 1.7 million
 TIME_LIMIT = 10_000  # for environments that have none, where a greedy agent could walk for ever
 ILLEGAL = -1e9  # what a learner's network gives for an illegal move
-THREAD_VARIABLES = [f"{name}_THREADS" for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM")]
+THREAD_VARIABLES = [
+    f"{name}_THREADS" for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+]
 
 # Files
 
@@ -464,6 +466,19 @@ class CosinePool(Layer):
 
     def backward(self, shape: tuple[int, ...], dy: Array) -> Array:
         return np.reshape(self.basis.T @ dy, shape)
+
+
+class Normalise(Layer):
+    """Scale each row to a root mean square of 1, so that no drift of the weights can swamp it."""
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        factor = (np.vecdot(x, x)[:, None] / x.shape[1] + 1e-6) ** -0.5
+        y = x * factor
+        return y, (y, factor)
+
+    def backward(self, cache: Any, dy: Array) -> Array:
+        y, factor = cache
+        return factor * (dy - y * np.vecdot(dy, y)[:, None] / y.shape[1])
 
 
 class Parallel(Sequential):
@@ -596,7 +611,9 @@ class Adam(RMSProp):
 
     def step(self, grads: Array) -> None:
         total, count = self.state[2:]
-        total[:] = self.momentum * total + grads + 1e-30  # clear of denormal numbers, which are slow
+        total[:] = (
+            self.momentum * total + grads + 1e-30
+        )  # clear of denormal numbers, which are slow
         count[0] = self.momentum * count.item() + 1
         self.params -= self.lr / count.item() * total / self.root_mean_square(grads)
 
@@ -664,7 +681,10 @@ class Gaussian:
     def __init__(self, space: Any) -> None:
         self.space, self.n, self.outputs = space, space.low.size, 2 * space.low.size
         bounded = (abs(space.low) < 1e30) & (abs(space.high) < 1e30) & (space.low < space.high)
-        low, high = np.where(bounded, space.low, -1).ravel(), np.where(bounded, space.high, 1).ravel()
+        low, high = (
+            np.where(bounded, space.low, -1).ravel(),
+            np.where(bounded, space.high, 1).ravel(),
+        )
         self.middle, self.reach = (high + low) / 2, (high - low) / 2
 
     def sample(self, y: Array, rng: np.random.Generator) -> Any:
@@ -713,7 +733,9 @@ def actor_of(net: Sequential) -> Any:
     return net.layers[0] if isinstance(net, Parallel) else net
 
 
-def act(net: Sequential, observation: Any, action_space: Any, rng: Any = None, mask: Any = None) -> Any:
+def act(
+    net: Sequential, observation: Any, action_space: Any, rng: Any = None, mask: Any = None
+) -> Any:
     """A policy's greedy action: the likeliest that `mask` allows or, if continuous, the mean."""
     policy = policy_for(action_space)
     return policy.action(policy.greedy(actor_of(net).predict([observation])[0], mask))
@@ -794,7 +816,10 @@ def input_layers(env: gym.Env, examples: Array, motion: bool, still: float) -> l
     examples, (low, high) = Sequential(*layers).predict(examples), bounds(space)
     if kind_of(env) != "board":
         plain = Scale(1 / (np.abs(examples).max() or 1))
-        return [*layers, Motion(examples, env.metadata.get("frames", 1), still) if motion else plain]
+        return [
+            *layers,
+            Motion(examples, env.metadata.get("frames", 1), still) if motion else plain,
+        ]
     if high - low > 32 or (examples % 1).any():
         return [*layers, Standardise(examples.reshape(-1, examples.shape[3]))]
     return [*layers, OneHot([level for level in range(int(low), int(high) + 1) if level])]
@@ -810,6 +835,7 @@ def for_environment(
     pool: int = 0,
     motion: bool = True,
     still: float = 1.0,
+    normalise: bool = False,
     seed: int = 0,
 ) -> Sequential:
     """From a raw observation to a policy's outputs, if there is one, and then to some values.
@@ -831,9 +857,15 @@ def for_environment(
             pooling = CosinePool(shape[0], shape[1], pool)
             layers, shape = [*layers, pooling], (len(pooling.basis), shape[2])
         layers += [Flatten()] if len(shape) != 1 else []
-        for width, next_width in itertools.pairwise([math.prod(shape), *hidden, outputs]):
+        for i, (width, next_width) in enumerate(
+            itertools.pairwise([math.prod(shape), *hidden, outputs])
+        ):
             check_whole(1, MAX_WEIGHTS, weights_in_a_layer=width * next_width)
-            layers += [Linear(width, next_width), ReLU()]
+            layers += [
+                Linear(width, next_width),
+                *[Normalise()] * bool(normalise and hidden and not i),
+                ReLU(),
+            ]
         return Sequential(*layers[:-1], *last, seed=seed)
 
     n, apart = policy.outputs if policy else 0, bool(policy and values and not conv)
@@ -923,7 +955,11 @@ class Checked(gym.Wrapper):
             raise self.fault(f"an observation of shape {x.shape}", f"its space is {space}")
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             raise self.fault(f"the observation {x}", "observations must be finite")
-        if x.dtype != space.dtype and space.dtype.kind != "f" and (x.astype(space.dtype) != x).any():
+        if (
+            x.dtype != space.dtype
+            and space.dtype.kind != "f"
+            and (x.astype(space.dtype) != x).any()
+        ):
             raise self.fault(f"the observation {x}", f"{space} cannot hold it: use float32 there")
         return x.astype(space.dtype, copy=False)[()]
 
@@ -1167,6 +1203,7 @@ class Driver:
         self.tally, self.done = Tally(self.start), self.start / self.steps  # done: from 0 to 1
         self.stats: dict[str, float] = {}  # whatever is put here goes to the next call of log
         self.spent = {"goal": 0, "challenge": 0}  # steps of each kind of trial
+        self.games_tried = 0  # training games that had ended by the last trial for stop_at
         self.endings = deque([self.start], maxlen=10)  # the steps at which the last games ended
         self.env = self.make_env()
 
@@ -1231,14 +1268,15 @@ class Driver:
     def hold_trials(self) -> bool:
         """Hold the trials that training has paid for. Return whether stop_at is reached."""
         allowance = self.trial_share * (self.tally.steps - self.start)
-        allowance /= 1 if self.stop_at is None else 2
         trials = self.judge.game.tally
-        if self.stop_at is not None and self.spent["goal"] < allowance:
-            before = trials.steps
+        fresh = self.tally.scores[self.games_tried :][-3:]
+        promising = self.stop_at is not None and len(fresh) == 3 and min(fresh) >= self.stop_at
+        if self.stop_at is not None and (promising or self.spent["goal"] < 0.8 * allowance):
+            before, self.games_tried = trials.steps, len(self.tally.scores)
             if self.judge.reaches(self.stop_at, self.stop_games):
                 return True
             self.spent["goal"] += trials.steps - before
-        if self.spent["challenge"] + self.trial_steps() < allowance:
+        if sum(self.spent.values()) + self.trial_steps() < allowance:
             before = trials.steps
             self.judge.challenge(self.trial_steps())
             self.spent["challenge"] += trials.steps - before

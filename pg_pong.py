@@ -111,7 +111,12 @@ def learn(
 def main(games: int = 500, seed: int = 0) -> None:
     env = gym.wrappers.RecordEpisodeStatistics(make_pong(), buffer_length=10)
     env.reset(seed=seed)
-    layers = nn.Flatten(), nn.Linear(6400, 200, bias=False), nn.ReLU(), nn.Linear(200, 1, bias=False)
+    layers = (
+        nn.Flatten(),
+        nn.Linear(6400, 200, bias=False),
+        nn.ReLU(),
+        nn.Linear(200, 1, bias=False),
+    )
     net = nn.Sequential(*layers, seed=seed)
     learning = learn(env, net, nn.RMSProp(net.params, lr=2.5e-3), np.random.default_rng(seed))
     for game in range(1, games + 1):
@@ -223,7 +228,9 @@ def train(
         reward = standardise(surprise(xs, returns)) if baseline else returns
         return policy_gradient(net, xs, dlogps, reward + entropy * (1 - run.done) * rarity(dlogps))
 
-    return run.run(learn(env, net, optimizer, run.rng, gamma=gamma, restart=restart, gradient=gradient))
+    return run.run(
+        learn(env, net, optimizer, run.rng, gamma=gamma, restart=restart, gradient=gradient)
+    )
 
 
 def act(net: nn.Sequential, observation: Array, action_space: Any, rng: np.random.Generator) -> int:

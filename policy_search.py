@@ -299,15 +299,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "Acrobot": dict(steps=400_000, stop_at=-80),
     "Pendulum": dict(steps=100_000, gamma=0.9),
     "vector": dict(),
-    "board": dict(hidden=[128], conv=[(16, 3, 1)], gamma=0.95),
+    "board": dict(hidden=[128, 64], conv=[(16, 3, 1)], pool=4, gamma=0.9),
     "cem": dict(hidden=[32], optimizer="sgd", steps=300_000, population=30, elite=0.2, noise=0.5),
     "reinforce": dict(hidden=[32], optimizer="rmsprop", lr=5e-3, steps=300_000, baseline=True),
     "actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000),
     "one-step-actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=3e-3, steps=300_000),
     "trpo": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000, batch=1000, gae=1.0,
                  max_kl=0.02),
-    "ppo": dict(hidden=[64, 64], optimizer="adam", lr=2e-3, steps=400_000, batch=1000, gae=0.9,
-                epochs=4, clip=0.2, entropy=0.01),
+    "ppo": dict(hidden=[64, 64], normalise=True, optimizer="adam", lr=2e-3, steps=300_000,
+                batch=600, gae=0.85, epochs=6, clip=0.2, entropy=0.01),
 }
 OWN = {"cem": "population elite noise", "reinforce": "baseline", "actor-critic": "",
        "one-step-actor-critic": "", "trpo": "batch gae max_kl", "ppo": "batch gae epochs clip entropy"}
@@ -322,13 +322,21 @@ def build(
     hidden: Sequence[int] = (32,),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # boards: filters:kernel:stride of each convolution
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
+    normalise: bool = False,  # addition: keep the first dense layer's outputs at one size
     seed: int = 0,
 ) -> nn.Sequential:
     """An actor and, if the method has one, a critic."""
     if nn.kind_of(env) not in ("vector", "board"):
-        raise ValueError("these methods are for vectors and boards: for images use dqn.py or a3c.py")
-    policy, layers = nn.policy_for(env.action_space, method == "ppo"), dict(hidden=hidden, conv=conv)
-    return nn.for_environment(env, critics(method), policy, **layers, pool=pool, seed=seed)
+        raise ValueError(
+            "these methods are for vectors and boards: for images use dqn.py or a3c.py"
+        )
+    policy, layers = (
+        nn.policy_for(env.action_space, method == "ppo"),
+        dict(hidden=hidden, conv=conv),
+    )
+    return nn.for_environment(
+        env, critics(method), policy, **layers, pool=pool, normalise=normalise, seed=seed
+    )
 
 
 def critics(method: str) -> int:
@@ -362,7 +370,7 @@ def train(
     batch: int = 1000,  # trpo, ppo: steps per update, at least
     gae: float = 1.0,  # trpo, ppo: GAE's lambda; under 1, returns lean on the critic
     max_kl: float = 0.02,  # trpo: the size of the trust region
-    epochs: int = 4,  # ppo: passes over each batch
+    epochs: int = 6,  # ppo: passes over each batch
     clip: float = 0.2,  # ppo: how far a batch may push an action's chance, as a share
     entropy: float = 0.01,  # ppo: a bonus for an undecided policy; it fades to 0 over the run
     stop_at: float | None = None,  # stop once the greedy agent averages this score

@@ -74,7 +74,9 @@ def pretrained(chapter: Chapter, name: str) -> Path:
 
 def describe(env: gym.Env, net: nn.Sequential) -> None:
     name, observations = environments.labels(env)[0], env.observation_space
-    print(f"environment  {name}: sees {observations.shape or observations}, acts in {env.action_space}")
+    print(
+        f"environment  {name}: sees {observations.shape or observations}, acts in {env.action_space}"
+    )
     print(f"protocol     {environments.protocol(env)}")
     print(f"network      {net}, {net.params.size:,} weights")
 

@@ -47,7 +47,9 @@ class Checkpoint:
             advice = "use another copy"
             raise ValueError(f"{path} is cut, damaged or not a checkpoint: {advice}") from error
         if saved is None:
-            raise ValueError(f"{path} has format {version}, and this code {FORMAT}: update the code")
+            raise ValueError(
+                f"{path} has format {version}, and this code {FORMAT}: update the code"
+            )
         if script not in (None, saved.script):
             raise ValueError(f"{path} was written by {saved.script}: open it with that script")
         if version == 1:
@@ -79,11 +81,11 @@ def plain(value: object) -> object:
 
 def settings_of_format_1(saved: Checkpoint) -> Settings:
     """Spell out what format 1 left implied, so that the agent sees and plays as it did."""
-    layers = dict(conv=[], motion=True, still=1.0, pool=0)
+    layers = dict(conv=[], motion=True, still=1.0, pool=0, normalise=False)
     implied: Settings = {
-        "dqn.py": dict(layers, gap=0.0),
+        "dqn.py": dict(layers, gap=0.0, dueling=False, shift=0),
         "a3c.py": layers,
-        "policy_search.py": dict(conv=[], pool=0),
+        "policy_search.py": dict(conv=[], pool=0, normalise=False),
         "pg_pong.py": dict(gain=1.0, ball_only=False, trail=False, entropy=0.0, baseline=False),
     }
     settings = implied.get(saved.script, layers) | saved.settings | {"kind": "vector"}

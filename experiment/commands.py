@@ -25,7 +25,9 @@ def dispatch(chapter: Chapter, parser: terminal.Parser) -> None:
     elif command.evaluate or command.play:
         show_agent(chapter, command, given)
     else:
-        options = {name: getattr(command, name) for name in ("out", "resume", "minutes", "episodes")}
+        options = {
+            name: getattr(command, name) for name in ("out", "resume", "minutes", "episodes")
+        }
         runs.run(chapter, **options, **given)
 
 

@@ -54,7 +54,9 @@ def parse(parser: Parser, chapter: Chapter, words: list[str]) -> tuple[Any, Sett
     training = [name for name in given if name not in ("env", "seed", "sticky")]
     training += [name for name in ("out", "minutes") if getattr(command, name)]
     if training and (command.evaluate or command.play):
-        raise ValueError(f"{flag(training[0])} is for training, not for a saved agent: leave it out")
+        raise ValueError(
+            f"{flag(training[0])} is for training, not for a saved agent: leave it out"
+        )
     return command, given
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from experiment import files, terminal
 
 CHECKS = Path(__file__).with_name("checks")
-ONE_THREAD = '''import os
+ONE_THREAD = """import os
 
 # Products this small run far faster on one thread, and NumPy reads that setting as it is imported.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-'''
+"""
 
 
 def main(script: Path, parser: terminal.Parser) -> None:
@@ -25,7 +25,9 @@ def main(script: Path, parser: terminal.Parser) -> None:
         checks = (CHECKS / f"check_{script.name}").read_text("utf-8")
         texts[script.name] = exercise(texts[script.name], checks)
         tools = (CHECKS / "tools.py").read_text("utf-8")
-        texts[f"test_{script.name}"] = re.sub(r"from tools import .*\n", "", tools + "\n\n" + checks)
+        texts[f"test_{script.name}"] = re.sub(
+            r"from tools import .*\n", "", tools + "\n\n" + checks
+        )
     if "\nimport nn\n" in texts[script.name] and not (folder / "nn.py").exists():
         texts["nn.py"] = lesson(terminal.ROOT / "nn.py")
     if taken := [name for name in texts if (folder / name).exists()]:
@@ -36,7 +38,11 @@ def main(script: Path, parser: terminal.Parser) -> None:
         raise ValueError(f"cannot make {folder} ({error.strerror}): name another folder") from error
     for name, text in texts.items():
         files.write_text(folder / name, text)
-    then = "fill in the gaps, and check them with: pytest" if kind == "exercise" else f"run: python {script.name}"
+    then = (
+        "fill in the gaps, and check them with: pytest"
+        if kind == "exercise"
+        else f"run: python {script.name}"
+    )
     print(f"wrote {', '.join(texts)} in {folder}. In that folder, {then}")
 
 

@@ -44,7 +44,9 @@ def record(
         scores = agents.evaluate(env, net, act, episodes=episodes, seed=seed, watch=watch)
     if isinstance(film, screen.Gif):
         film.save()
-        print(f"wrote {file}: {'all' if film.wants_more() else 'the first'} {len(film.pictures)} steps")
+        print(
+            f"wrote {file}: {'all' if film.wants_more() else 'the first'} {len(film.pictures)} steps"
+        )
     return scores
 
 
@@ -72,17 +74,25 @@ def frame_rate(env: gym.Env) -> float:
 
 
 def game_picture(env: gym.Env, heat: Array | None = None) -> Image.Image:
-    """The game as it draws itself, if it does, with `heat` from 0 to 1 laid over it in red."""
+    """The game as it draws itself, if it does, with `heat` from 0 to 1 laid over it in cyan."""
     if env.unwrapped.render_mode != "rgb_array":
         return Image.new("RGB", (0, 0))
     picture = Image.fromarray(np.asarray(env.unwrapped.render(), np.uint8))
     if heat is not None:
         top, bottom = 0, picture.height
         if environments.is_atari(env):  # pg_pong.py sees the playfield alone, as (80, 80)
-            rows = slice(34, 194) if env.observation_space.shape == (80, 80) else env.get_wrapper_attr("rows")
+            rows = (
+                slice(34, 194)
+                if env.observation_space.shape == (80, 80)
+                else env.get_wrapper_attr("rows")
+            )
             top, bottom, _ = rows.indices(picture.height)
         mask = Image.fromarray((200 * heat).astype(np.uint8))
-        picture.paste("#ff2060", (0, top), mask.resize((picture.width, bottom - top), Image.Resampling.BILINEAR))
+        picture.paste(
+            "#00e5ff",
+            (0, top),
+            mask.resize((picture.width, bottom - top), Image.Resampling.BILINEAR),
+        )
     if picture.height > HEIGHT:
         return picture.resize((round(picture.width * HEIGHT / picture.height), HEIGHT))
     zoom = HEIGHT // picture.height
@@ -138,10 +148,17 @@ def agent_picture(
     picture = Image.new("RGB", (game.width + PANEL_WIDTH, HEIGHT), "white")
     picture.paste(game, (0, (HEIGHT - game.height) // 2))
     left, width = game.width + MARGIN, PANEL_WIDTH - 2 * MARGIN
-    write(picture, left, 8, f"score {score:g}" + "      red: where it looks" * (looks and game.width > 0))
+    write(
+        picture,
+        left,
+        8,
+        f"score {score:g}" + "      cyan: where it looks" * (looks and game.width > 0),
+    )
     write(picture, left, 34, "what it sees")
     if x.ndim > 1:
-        view = trail(np.moveaxis(x, 0, 2) if nn.planes_first(env) else x, env.metadata.get("frames", 1))
+        view = trail(
+            np.moveaxis(x, 0, 2) if nn.planes_first(env) else x, env.metadata.get("frames", 1)
+        )
         zoom = min(160 / view.height, width / view.width)
         size = round(view.width * zoom), round(view.height * zoom)
         picture.paste(view.resize(size, Image.Resampling.NEAREST), (left, 54))
@@ -160,7 +177,7 @@ def bars(picture: Image.Image, left: int, values: dict[str, float], chosen: int)
     write(picture, left, 224, "what it makes of each action")
     low, high = min(values.values()), max(values.values())
     pitch, draw = min(22, (HEIGHT - 248) / len(values)), ImageDraw.Draw(picture)
-    digits = max(0, 2 - math.floor(math.log10(max(abs(low), abs(high), 1e-6))))
+    digits = max(0, 3 - math.floor(math.log10(max(abs(low), abs(high), 1e-6))))
     for i, (name, value) in enumerate(values.items()):
         y, length = round(246 + i * pitch), 4 + 90 * (value - low) / max(high - low, 1e-30)
         box = left + 160, y, left + 160 + length, y + pitch * 0.7

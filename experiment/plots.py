@@ -21,7 +21,9 @@ def curve(title: str, games: Array, stats: Mapping[str, Any], lines: Mapping[str
     figure = Figure(figsize=(7.5, height))
     figure.subplots_adjust(0.13, 0.55 / height, 0.96, 1 - 0.75 / height, hspace=0.15)
     figure.suptitle(f"{title}: the score should rise", y=1 - 0.1 / height)
-    top, *others = figure.subplots(len(ratios), sharex=True, squeeze=False, height_ratios=ratios).flat
+    top, *others = figure.subplots(
+        len(ratios), sharex=True, squeeze=False, height_ratios=ratios
+    ).flat
     steps, scores = games[:, 0], games[:, 2]
     mean, window = recent_mean(scores)
     top.plot(steps, scores, ".", color=BLUE, alpha=0.35, markersize=4, label="a training game")

@@ -100,7 +100,9 @@ class Run:
         if isinstance(self.settings["env"], str):
             own = choose(self.chapter, {}, before)
             if any(own[name] != self.settings[name] for name in ("env", "sticky")):
-                raise ValueError(f"{saved.path} is a run on another task: leave out --env, --sticky")
+                raise ValueError(
+                    f"{saved.path} is a run on another task: leave out --env, --sticky"
+                )
         unscored = self.in_place and not read_summary(self.in_place).get("eval_scores")
         if saved.step >= self.settings["steps"] and not unscored:
             raise ValueError(f"{saved.path} is at step {saved.step:,} already: raise --steps")
@@ -140,7 +142,9 @@ class Run:
             self.draw()
             if self.step < self.settings["steps"]:
                 timed = self.seconds - self.first_seconds >= 60 * (self.minutes or math.inf)
-                solved = f"the agent averages {self.settings.get('stop_at')} (--stop-at none goes on)"
+                solved = (
+                    f"the agent averages {self.settings.get('stop_at')} (--stop-at none goes on)"
+                )
                 print(f"stopped      {'time is up' if timed else solved}")
             curve = self.folder / "curve.png"
             print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
@@ -171,7 +175,9 @@ class Run:
         shown = pick(self.settings, self.chapter.build) | pick(self.settings, self.chapter.train)
         shown = {"optimizer": self.settings["optimizer"], **shown}
         words = " ".join(f"{name}={show(value)}" for name, value in shown.items())
-        print("settings    ", "\n             ".join(textwrap.wrap(words, 66, break_on_hyphens=False)))
+        print(
+            "settings    ", "\n             ".join(textwrap.wrap(words, 66, break_on_hyphens=False))
+        )
         for name, value in facts.items():
             print(f"{name.replace('_', ' '):<12} {value:,.0f}")
         print(f"run folder   {self.folder}")
@@ -216,7 +222,11 @@ class Run:
         )
         width = shutil.get_terminal_size().columns - 3  # room for the ^C that a terminal echoes
         try:
-            print("\r" + line[:width].ljust(width) + end if is_live() else line + "\n", end="", flush=True)
+            print(
+                "\r" + line[:width].ljust(width) + end if is_live() else line + "\n",
+                end="",
+                flush=True,
+            )
         except OSError:  # the terminal is closed, or the pipe
             terminal.silence()
             self.interrupted = True

@@ -93,7 +93,9 @@ def values(text: str, defaults: Settings, given: Settings) -> tuple[str, list[tu
 
 def resume(chapter: Chapter, folder: Path) -> None:
     if without(sys.argv[1:], "--resume"):
-        raise ValueError("a sweep goes on as planned: give --resume alone, or resume one of its runs")
+        raise ValueError(
+            "a sweep goes on as planned: give --resume alone, or resume one of its runs"
+        )
     try:
         header = json.loads((folder / "sweep.json").read_bytes())
         version, script, plan = int(header["format"]), header["script"], header["runs"]
@@ -113,7 +115,9 @@ def resume(chapter: Chapter, folder: Path) -> None:
 
 def sweep(chapter: Chapter, folder: Path, plan: Plan) -> None:
     """Do the runs that have no closing score yet, as many at once as the cores allow."""
-    waiting = [run for run in plan if not runs.read_summary(folder / run["folder"]).get("eval_scores")]
+    waiting = [
+        run for run in plan if not runs.read_summary(folder / run["folder"]).get("eval_scores")
+    ]
     running: dict[subprocess.Popen, Settings] = {}
     failures = []
     with files.locked(folder), contextlib.ExitStack() as finish:
@@ -134,7 +138,9 @@ def sweep(chapter: Chapter, folder: Path, plan: Plan) -> None:
                 if process.returncode:
                     failures.append(f"{name}: {last.removeprefix('error: ')}")
     if failures:
-        raise ValueError(f"{len(failures)} of {len(plan)} runs failed, and the rest are kept; {failures[0]}")
+        raise ValueError(
+            f"{len(failures)} of {len(plan)} runs failed, and the rest are kept; {failures[0]}"
+        )
 
 
 def launch(chapter: Chapter, folder: Path, run: Settings) -> subprocess.Popen:
@@ -191,6 +197,8 @@ def compare(groups: Mapping[str, Any], path: str | Path, title: str = "Training 
     """Draw runs on one plot. Each label has a run or its folder, or a list of them, as for seeds."""
     curves = {}
     for label, group in groups.items():
-        folders = [getattr(run, "folder", run) for run in (group if isinstance(group, list) else [group])]
+        folders = [
+            getattr(run, "folder", run) for run in (group if isinstance(group, list) else [group])
+        ]
         curves[label] = [Checkpoint.load(Path(folder)).arrays["games"] for folder in folders]
     plots.save(plots.comparison(title, curves), Path(path))

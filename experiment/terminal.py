@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+import nn
+
 ROOT = Path(__file__).resolve().parent.parent
 CHAPTERS = "bandits", "mdp", "tabular", "nn", "dqn", "pg_pong", "policy_search", "a3c"
 
@@ -43,6 +45,7 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
+@nn.one_thread()
 def command(script: str | Path, main: Callable[[Parser], object]) -> None:
     """Run a script's command line. Our own refusals take one line; other errors show in full."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -74,7 +77,9 @@ def is_refusal(error: BaseException, script: Path) -> bool:
     """Whether a `raise` of ours made this error, and not a student's code or a slip in an edit."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     file = Path(frame.filename).resolve()
-    ours = file.stem in (*CHAPTERS, "environments", script.stem) or file.parent == ROOT / "experiment"
+    ours = (
+        file.stem in (*CHAPTERS, "environments", script.stem) or ROOT / "experiment" in file.parents
+    )
     return isinstance(error, MemoryError) or (ours and (frame.line or "").startswith("raise "))
 
 

@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 import experiment
+import nn
+from experiment import runs
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -96,7 +99,54 @@ class Rally(gym.Env):
         return screen, reward, self.t == 40, False, {}
 
 
+class Pick(gym.Env):
+    """A 2x3 board of prizes 1 and 2. Take two; an empty square is an error, and a 2 pays 1."""
+
+    observation_space, action_space = gym.spaces.Box(0, 2, (2, 3), np.int8), gym.spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.board, self.t = self.np_random.permutation([0, 0, 1, 1, 2, 2]).astype(np.int8), 0
+        return self.board.reshape(2, 3), {"action_mask": self.board > 0}
+
+    def step(self, action):
+        assert self.board[action], "an illegal move"
+        r, self.board[action], self.t = float(self.board[action] == 2), 0, self.t + 1
+        mask = (self.board > 0) & (self.t < 2)
+        return self.board.reshape(2, 3), r, self.t == 2, False, {"action_mask": mask}
+
+
 gym.register("Spot-v0", Spot)
+gym.register("Counter-v0", Counter)
+gym.register("Rally-v0", lambda game: Rally(), kwargs={"game": "pong"})
+
+
+def cartpole():
+    return gym.make("CartPole-v1")
+
+
+def table(*outputs):
+    """A network that gives these outputs for the input (1,), and has no other weights."""
+    net = nn.Sequential(nn.Linear(1, len(outputs), bias=False))
+    net.params[:] = outputs
+    return net
+
+
+def slopes(function, x, h=1e-6):
+    """The gradient of function() for the array x, by finite differences."""
+    result = np.zeros(x.shape)
+    for i in np.ndindex(x.shape):
+        x[i] += h
+        above = function()
+        x[i] -= 2 * h
+        result[i] = (above - function()) / (2 * h)
+        x[i] += h
+    return result
+
+
+def in_float64(net):
+    net.bind(net.params.astype(float), np.zeros(net.params.shape))
+    return net
 
 
 @pytest.fixture
@@ -106,7 +156,7 @@ def rng():
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Run a script's `main` in this process, in an empty folder. Return what it printed."""
+    """Run a script's command line in this process, in an empty folder. Return what it printed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
 
@@ -115,7 +165,7 @@ def command(tmp_path, monkeypatch, capsys):
         if hasattr(module, "PRESETS"):
             experiment.main(module.build, module.train, module.act, module.PRESETS)
         else:
-            module.main()
+            runpy.run_path(module.__file__, run_name="__main__")
         return capsys.readouterr().out
 
     return command
@@ -123,6 +173,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """Skip the drawing, which is most of the time of a very short run."""
+    """Skip the drawing and the random play, which are most of the time of a very short run."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    monkeypatch.setattr(experiment.Run, "draw", lambda run: None)
+    monkeypatch.setattr(runs.Run, "draw", lambda run: None)
+    monkeypatch.setattr(runs.Run, "by_chance", [0.0])

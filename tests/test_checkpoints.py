@@ -1,39 +1,57 @@
 """Checkpoints of every released format must go on opening. Never write these files again."""
 
 import importlib
-import sys
+import json
+import shutil
 
 import numpy as np
 import pytest
 from conftest import ROOT
 
+import dqn
+import environments
 import experiment
+from experiment.checkpoints import Checkpoint
 
-LAST_OUTPUT = {  # by FORMAT-SCRIPT-KIND, summed over two fixed observations
-    "1-a3c-vector": -0.13899,
-    "1-dqn-image": 0.806152,
-    "1-dqn-vector": 11.8563,
-    "1-pg_pong-image": 0.0955224,
-    "1-policy_search-vector": 0.0567435,
-}
+FOLDER = ROOT / "tests" / "checkpoints"
+OUTPUTS = json.loads(
+    (FOLDER / "outputs.json").read_bytes()
+)  # by FORMAT-SCRIPT-TASK, from that code
 
 
-@pytest.mark.parametrize("name", LAST_OUTPUT)
-def test_released_checkpoints_give_the_same_output_and_resume(name, tmp_path, monkeypatch):
-    path = ROOT / "tests" / "checkpoints" / f"{name}.npz"
-    script = importlib.import_module(name.split("-")[1])
+def output_after_some_steps(path, script):
     env, net = experiment.load_agent(path, script.build)
-    shape = env.observation_space.shape
-    x = np.arange(np.prod(shape)).reshape(shape) % 2
-    assert net.predict([x, -x])[:, -1].sum() == pytest.approx(LAST_OUTPUT[name], rel=1e-3)
+    observation, first = env.reset(seed=1)[0], 2 if script.__name__ == "pg_pong" else 0
+    for step in range(30):
+        action = np.array([0.5], "f") if env.action_space.shape else first + step // 3 % 2
+        observation, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            break
+    return env, net.predict(np.array([observation]))[0]
 
-    old = experiment.Checkpoint.load(path, f"{script.__name__}.py")
-    flags = "--resume", path, "--out", tmp_path, "--steps", old.step + 5, "--episodes", 1
-    monkeypatch.setattr(sys, "argv", ["script", *map(str, flags)])
-    experiment.main(script.build, script.train, script.act, script.PRESETS)
-    new = experiment.Checkpoint.load(tmp_path, old.script)
-    assert old.step + 5 <= new.step < old.step + 70  # a3c.py finishes an update
-    for newer in new.settings.keys() - old.settings.keys():  # no preset switches these on
-        defaults = experiment.keywords(script.build) | experiment.keywords(script.train)
-        assert new.settings[newer] == defaults[newer]
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_released_runs_give_the_same_output_and_resume(name, command, no_figures, tmp_path):
+    script, old = importlib.import_module(name.split("-")[1]), Checkpoint.load(FOLDER / name)
+    before, output = output_after_some_steps(FOLDER / name, script)
+    assert output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
+    if environments.is_atari(before):
+        assert ("no sticky" in environments.protocol(before)) == ("sticky" not in name)
+        assert "epsilon" not in environments.protocol(before)
+
+    (shutil.copy if name.endswith(".npz") else shutil.copytree)(FOLDER / name, tmp_path / name)
+    folder = "new" if name.endswith(".npz") else name
+    out = "--out new" if name.endswith(".npz") else ""
+    command(script, f"--resume {name} {out} --steps {old.step + 1} --episodes 1 --lr 0")
+    new = Checkpoint.load(tmp_path / folder)
+    assert new.format == 2 and new.step > old.step
+    assert new.settings.items() >= {k: old.settings[k] for k in ("gamma", "hidden", "seed")}.items()
     assert np.array_equal(new.arrays["games"][: len(old.arrays["games"])], old.arrays["games"])
+    after, output = output_after_some_steps(tmp_path / folder, script)
+    assert environments.protocol(after) == environments.protocol(before)
+    assert "policy_search" in name or output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
+
+
+def test_a_released_sweep_is_finished(command, tmp_path):
+    shutil.copytree(FOLDER / "1-sweep", tmp_path / "sweep")
+    assert "[2/2] seed=1: mean score" in command(dqn, "--resume sweep")

@@ -4,6 +4,9 @@ import pytest
 from conftest import ROOT, python
 
 import environments
+import experiment
+import nn
+from experiment import by_hand
 
 
 @pytest.mark.parametrize(
@@ -16,7 +19,7 @@ import environments
         ("Pong", "Pong"),
         ("blackjack", "Blackjack-v1"),
         ("space invaders", "SpaceInvaders"),
-        ("ale/pong-v5", "ALE/Pong-v5"),
+        ("ale/pong-v5", "Pong"),
         ("conftest:Spot", "Spot-v0"),
     ],
 )
@@ -45,7 +48,7 @@ def test_bad_input(name, settings, message):
 @pytest.mark.parametrize(
     ("name", "skips", "sticky"),
     [
-        ("Pong", {4}, 0),
+        ("Pong", {4}, 0.25),
         ("ALE/Pong-v5", {4}, 0.25),
         ("Pong-v0", {2, 3, 4}, 0.25),
         ("PongNoFrameskip-v4", {1}, 0),
@@ -64,15 +67,15 @@ def test_protocols(name, skips, sticky):
 
 
 def test_games_start_after_1_to_30_noops():
-    env, waits = environments.make("Pong"), set()
+    env, waits = environments.make("Pong", sticky=0), set()
     for seed in [0] + [None] * 15:
         env.reset(seed=seed)
         waits.add(env.unwrapped.ale.getEpisodeFrameNumber())
-    assert len(waits) > 5 and min(waits) >= 1 and max(waits) <= 30
+    assert len(waits) > 5 and min(waits) >= 1 + 4 and max(waits) <= 30 + 4  # and 4 frames of FIRE
 
 
 def test_a_step_shows_the_brighter_of_gymnasiums_last_two_frames(rng):
-    ours = environments.Atari(environments.original("SpaceInvaders"), colour=True)
+    ours = environments.Atari(environments.original("SpaceInvaders", sticky=0), True, serve=False)
     theirs = gym.make("SpaceInvadersNoFrameskip-v4")
     ours.reset(seed=0)
     theirs.reset(seed=0)
@@ -106,7 +109,7 @@ def test_idle_pong_loses_21_to_0():
 def test_breakout_is_served_for_all_five_lives_and_shows_the_paddle():
     env, _, lives, observation = idle_game("Breakout")
     assert env.action_space.n == 4 and sorted(set(lives)) == [0, 1, 2, 3, 4, 5]
-    assert observation[39, 3:37].any()
+    assert observation[36, 3:37].any()
 
 
 def test_the_papers_stack_is_28224_bytes():
@@ -133,7 +136,7 @@ def test_tuples_are_flattened_and_endless_games_are_cut():
     assert environments.make("Blackjack").reset(seed=0)[0].shape == (45,)
     env = environments.make("CliffWalking")
     env.reset(seed=0)
-    assert [env.step(0)[3] for _ in range(environments.TIME_LIMIT)][-2:] == [False, True]
+    assert [env.step(0)[3] for _ in range(nn.TIME_LIMIT)][-2:] == [False, True]
 
 
 def test_random_play_describes_the_spaces(tmp_path):
@@ -153,5 +156,31 @@ def test_playing_by_hand(monkeypatch, capsys):
         return [pygame.event.Event(kind, key=key) for kind in (pygame.KEYDOWN, pygame.KEYUP)]
 
     monkeypatch.setattr(pygame.event, "get", quick_tap)
-    environments.play_by_hand(environments.original("FrozenLake", "rgb_array", is_slippery=False))
+    by_hand.play(environments.original("FrozenLake", is_slippery=False))
     assert capsys.readouterr().out.endswith("score 1\n")
+
+
+@pytest.mark.parametrize("game", ["Bowling", "Kaboom"])
+def test_an_agent_that_stands_still_cannot_stall_a_game(game):
+    env = environments.make(game, size=16, frames=1)
+    env.reset(seed=0)
+    assert any(step[1] or step[2] for step in (env.step(0) for _ in range(1500)))
+
+
+@pytest.mark.parametrize(("sticky", "least", "most"), [(0, 0.01, 0.08), (0.25, 0, 0)])
+def test_scoring_explores_only_without_sticky_actions(sticky, least, most):
+    env, actions = environments.make("Pong", size=16, frames=1, sticky=sticky), []
+    watch = lambda observation, action, score: actions.append(action)  # noqa: E731
+    experiment.evaluate(env, None, lambda *_: 0, episodes=1, watch=watch)
+    assert least <= np.mean(np.array(actions) != 0) <= most
+
+
+@pytest.mark.parametrize(
+    ("missing", "name", "remedy"), [("ale_py", "Pong", "atari"), ("Box2D", "LunarLander", "box2d")]
+)
+def test_a_missing_package_is_named_and_the_rest_works_without_it(missing, name, remedy, tmp_path):
+    (tmp_path / f"{missing}.py").write_text("raise ModuleNotFoundError('no wheel')")
+    hidden = dict(cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    result = python(ROOT / "dqn.py", "--env", name, **hidden)
+    assert result.stderr.count("\n") == 1 and f'pip install "gymnasium[{remedy}]"' in result.stderr
+    assert missing == "Box2D" or python(ROOT / "dqn.py", "--steps", 9, **hidden).returncode == 0

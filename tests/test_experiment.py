@@ -2,6 +2,7 @@
 
 import errno
 import json
+import random
 import re
 import shutil
 import signal
@@ -12,14 +13,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, python
+from conftest import ROOT, Counter, python
 from PIL import Image
 
 import a3c
 import dqn
+import environments
 import experiment
 import pg_pong
 import policy_search
+from experiment import checkpoints, playback, settings, terminal
 
 CLOSING = r"mean score -?\d+\.\d+ over \d+ episodes"
 QUICK = "--steps 600 --prefill 100 --episodes 2"
@@ -57,11 +60,11 @@ def summary(folder):
 
 
 def checkpoint(folder):
-    return experiment.Checkpoint.load(Path(folder), "dqn.py")
+    return checkpoints.Checkpoint.load(Path(folder), "dqn.py")
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_run_folder(finished):
@@ -86,14 +89,14 @@ def test_evaluating_repeats_the_closing_score_and_changes_nothing(run, old, fini
 
 def test_resume_keeps_weights_optimizer_settings_and_curve(run, old):
     first, csv = checkpoint(old), (old / "scores.csv").read_text()
-    run("--resume old --steps 650 --out fork --episodes 1")  # still refilling: no update yet
-    for name in ("weights/0", "weights/1", "optimizer/0", "optimizer/1"):
+    run("--resume old --steps 610 --out fork --episodes 1")  # still refilling: no update yet
+    for name in ("latest/0", "weights/1", "optimizer/0", "optimizer/1"):
         assert np.array_equal(checkpoint("fork").arrays[name], first.arrays[name])
     run("--resume old --steps 1e3 --batch 8 --episodes 1")
     assert summary(old)["settings"] == {**first.settings, "steps": 1000, "batch": 8}
     assert summary(old)["steps"] == 1000 and summary(old)["seconds"] > first.seconds
     assert (old / "scores.csv").read_text().startswith(csv)
-    assert not np.array_equal(checkpoint(old).arrays["weights/0"], first.arrays["weights/0"])
+    assert not np.array_equal(checkpoint(old).arrays["latest/0"], first.arrays["latest/0"])
 
 
 def test_each_run_gets_a_folder_of_its_own_and_minutes_stop_it(run):
@@ -109,7 +112,7 @@ def test_each_run_gets_a_folder_of_its_own_and_minutes_stop_it(run):
         "--env Blackjack",
         "--env Taxi",
         "--env conftest:Spot-v0 --quantiles 4",
-        "--env Breakout --conv 4:5:3,4:2:2 --hidden 8 --frames 2 --colour --envs 1",
+        "--env Breakout --conv 4:5:3,4:2:2 --hidden 8 --frames 2 --colour",
     ],
 )
 def test_every_kind_of_observation_trains_and_reloads(run, flags):
@@ -135,16 +138,20 @@ def test_every_kind_of_observation_trains_and_reloads(run, flags):
         ("--hidden 64,0", "must be"),
         ("--conv 16,4,2", "such as 16:4:2"),
         ("--conv 16:4:2", "needs an image"),
-        ("--pool 3", "--pool has no effect without --conv"),
-        ("--tau 1 --epsilon 0.1", "--epsilon has no effect with --tau"),
-        ("--env Taxi --stop-games 3", "without --stop-at"),
+        ("--pool 3", "--pool has no effect without conv"),
+        ("--tau 1 --epsilon 0.1", "--epsilon has no effect with tau"),
+        ("--env Taxi --stop-games 3", "without stop_at"),
+        ("--double --target-every 0", "--double has no effect"),
+        ("--still 0.5", "anything but images"),
+        ("--sticky 0.1", "Atari names only"),
+        ("--life-ends-episode", "has no effect"),
         ("--gif a.gif", "goes with --play"),
         ("--out old", "old is taken"),
         ("--out old/scores.csv", "is taken"),
         ("--out old/scores.csv/a", "choose another"),
-        ("--resume old", "larger --steps"),
+        ("--resume old", "raise --steps"),
         ("--resume old --steps 900 --hidden 32", "checkpoint has --hidden 64,64"),
-        ("--resume old --steps 900 --env CartPole-v0", "a run on CartPole-v1"),
+        ("--resume old --steps 900 --env CartPole-v0", "a run on another task"),
         ("--resume old --steps 900 --gamma 2", "gamma must be"),
         ("--resume nowhere", "no checkpoint"),
         ("--evaluate old --env Acrobot", "does not fit Acrobot-v1"),
@@ -169,14 +176,14 @@ def test_an_atari_error_is_one_line_with_no_banner(tmp_path):
 def test_cut_foreign_and_future_checkpoints(old, rng, monkeypatch):
     path, saved = old / "checkpoint.npz", checkpoint(old)
     data = path.read_bytes()
-    with pytest.raises(ValueError, match=r"written by dqn\.py, not a3c\.py"):
-        experiment.Checkpoint.load(old, "a3c.py")
+    with pytest.raises(ValueError, match=r"written by dqn\.py"):
+        checkpoints.Checkpoint.load(old, "a3c.py")
     for length in [0, *rng.integers(len(data), size=20)]:
         path.write_bytes(data[:length])
         with pytest.raises(ValueError, match="cut"):
             checkpoint(old)
     with monkeypatch.context() as future:
-        future.setattr(experiment, "FORMAT", 99)
+        future.setattr(saved, "format", 99)
         saved.save()
     with pytest.raises(ValueError, match="format 99"):
         checkpoint(old)
@@ -204,7 +211,7 @@ def test_a_full_disk_leaves_the_old_checkpoint(run, old, monkeypatch):
 
 
 def endless(folder, save_every):
-    code = f"import experiment, runpy; experiment.SAVE_EVERY = {save_every};"
+    code = f"import experiment.runs, runpy; experiment.runs.SAVE_EVERY = {save_every};"
     code += "runpy.run_module('dqn', run_name='__main__')"
     flags = "--steps", "1e8", "--stop-at", "none", "--out", folder
     command = [sys.executable, "-c", code, *flags]
@@ -215,14 +222,39 @@ def endless(folder, save_every):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="one process cannot send another Ctrl-C there")
-def test_ctrl_c_saves_and_prints_the_command_that_resumes(tmp_path):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+def test_ctrl_c_or_a_closed_terminal_saves_and_prints_the_command_that_resumes(name, tmp_path):
     process = endless(tmp_path / "my run", save_every=99)
-    time.sleep(0.5)
-    process.send_signal(signal.SIGINT)
+    time.sleep(0.3)
+    process.send_signal(getattr(signal, name))
     last = process.communicate(timeout=60)[0].splitlines()[-1]
     step = checkpoint(tmp_path / "my run").step
     assert process.returncode == 130 and step > 0
     assert f"step {step:,}" in last and last.endswith(f'--resume "{tmp_path / "my run"}"')
+
+
+def test_a_closed_pipe_saves(tmp_path):
+    code = "from experiment import runs; runs.is_live = lambda: True; import runpy;"
+    code += "runpy.run_module('dqn', run_name='__main__')"
+    command = [sys.executable, "-c", code, *"--steps 1e8 --stop-at none --out".split(), tmp_path]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        while not run.stdout.readline().startswith(b"run folder"):
+            assert run.poll() is None
+        run.stdout.close()
+        assert run.stderr.read() == b""
+    assert checkpoint(tmp_path).step > 0
+
+
+def test_ctrl_c_in_the_closing_games_says_how_to_score(run, monkeypatch, capsys):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("experiment.agents.evaluate", interrupted)
+    with pytest.raises(SystemExit):
+        run(f"{QUICK} --out a")
+    printed = capsys.readouterr().out
+    assert printed.endswith("saved. To score it: python dqn.py --evaluate a\n")
+    assert "--resume" not in printed and checkpoint("a").step == 600
 
 
 def test_a_killed_run_was_refreshed_and_resumes(run, tmp_path):
@@ -230,6 +262,8 @@ def test_a_killed_run_was_refreshed_and_resumes(run, tmp_path):
     while not (tmp_path / "a" / "curve.png").exists():
         assert process.poll() is None
         time.sleep(0.05)
+    with pytest.raises(SystemExit, match="another run is using"):
+        run("--resume a")
     process.kill()
     process.communicate()
     step = checkpoint("a").step
@@ -240,7 +274,7 @@ def test_a_killed_run_was_refreshed_and_resumes(run, tmp_path):
 
 def test_playback_in_a_gif_and_in_a_window(run, old, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    monkeypatch.setattr(experiment.display, "frame_rate", lambda env: 1000)
+    monkeypatch.setattr(playback, "frame_rate", lambda env: 1000)
     closing = run("--play old --gif game.gif")[-1]
     with Image.open("game.gif") as gif:
         assert closing == f"mean score {gif.n_frames}.0 over 1 episodes"
@@ -254,13 +288,98 @@ def test_no_screen_is_a_one_line_error(old):
 
 def test_help_explains_every_setting_on_any_console(tmp_path):
     text = python(ROOT / "dqn.py", "--help", cwd=tmp_path, PYTHONIOENCODING="ascii").stdout
-    assert "python dqn.py" in text.splitlines()[2] and len(text.splitlines()) < 70
-    for name in experiment.keywords(dqn.train) | experiment.keywords(dqn.build):
-        assert re.search(rf"\n  {experiment.flag(name)}\b.*?\s\s+[a-zA-Z]", text), name
+    assert "python dqn.py" in text.splitlines()[2] and len(text.splitlines()) < 80
+    for name in settings.keywords(dqn.train) | settings.keywords(dqn.build):
+        assert re.search(rf"\n  {terminal.flag(name)}\b.*?\s\s+[a-zA-Z]", text), name
 
 
 @pytest.mark.parametrize("script", [dqn, a3c, pg_pong, policy_search])
 def test_presets_name_real_settings(script):
-    functions = script.train, script.build, experiment.environments.make, experiment.common
-    known = {name for function in functions for name in experiment.keywords(function)}
+    known = {*settings.Chapter.of(vars(script)).defaults, "wrapper"}
     assert all(set(preset) <= known for preset in script.PRESETS.values())
+
+
+@pytest.mark.parametrize("script", [dqn, a3c])
+def test_presets_are_whole_rows_and_the_signatures_show_the_one_for_vectors(script):
+    vector, defaults = script.PRESETS["vector"], settings.Chapter.of(vars(script)).defaults
+    assert all(row.keys() >= vector.keys() for row in script.PRESETS.values())
+    for name in vector.keys() - {"optimizer"}:
+        assert settings.show(vector[name]) == settings.show(defaults[name]), name
+
+
+def test_a_students_edits_to_a_chapter(tmp_path):
+    """A keyword with no annotation is a flag, a helper may have any name, and a slip is shown."""
+    text = (ROOT / "dqn.py").read_text("utf-8")
+    text = text.replace("    start: int = 0,", "    bonus=0.0,  # mine\n    start: int = 0,")
+    text = text.replace(
+        "    limits =", "    print('bonus', bonus, [1, 2].index(2 * bonus))\n    limits ="
+    )
+    text = text.replace("\ndef act(", "\ndef preprocess(x):\n    1 / 0\n\n\ndef act(")
+    (tmp_path / "mine.py").write_text(text, "utf-8")
+    flags = "mine.py", *QUICK.split(), "--bonus"
+    result = python(*flags, 0.5, cwd=tmp_path, PYTHONPATH=str(ROOT))
+    assert result.returncode == 0 and "bonus 0.5 0" in result.stdout
+    assert "Traceback" in python(*flags, 7, cwd=tmp_path, PYTHONPATH=str(ROOT)).stderr
+
+
+def test_run_is_the_command_as_a_call(finished, tmp_path, capsys):
+    given = dict(steps=600, prefill=100, gamma=0.9, episodes=2)
+    result = experiment.run(dqn, env="cartpole", **given, out=tmp_path)
+    assert capsys.readouterr().out.splitlines()[-1] == finished[1][-1]
+    assert np.array_equal(result.net.params, checkpoint(finished[0]).arrays["weights/0"])
+    assert result.eval_scores == summary(result.folder)["eval_scores"] and sum(result.scores) <= 600
+    with pytest.raises(ValueError, match="did you mean gamma"):
+        experiment.run(dqn, gama=0.5)
+
+
+def test_a_task_made_in_code_leaves_an_ordinary_run(run, no_figures, capsys):
+    named = experiment.run(dqn, env=Counter, steps=20, out="named")
+    assert "no better than random play" not in capsys.readouterr().out
+    assert run("--evaluate named")[-3:-1] == [
+        "random play  scores 3.0 over 667 episodes",
+        'the agent is no better than random play: see "A curve that does not rise" in docs/recipes.md',
+    ]
+    nameless = experiment.run(a3c, env=lambda: Counter(), steps=20, workers=1)
+    with pytest.raises(ValueError, match="made in code"):
+        experiment.load_agent(nameless.folder, a3c.build)
+    env, net = experiment.load_agent(nameless.folder, a3c.build, env=Counter)
+    assert np.array_equal(net.params, nameless.net.params)
+    assert experiment.record(env, net, a3c.act, "undrawn.gif") == [3] and named.folder == Path(
+        "named"
+    )
+    experiment.compare({"dqn": named, "a3c": [nameless.folder]}, "both.png")
+    assert Path("both.png").exists() and Image.open("undrawn.gif").n_frames == 3
+
+
+def test_the_seed_fixes_a_task_that_uses_global_random_numbers(no_figures, tmp_path):
+    class Careless(Counter):
+        def step(self, action):
+            self.reward = random.random() + np.random.rand()  # noqa: NPY002
+            return super().step(action)
+
+    first, second = (experiment.run(dqn, env=Careless, steps=20, out=tmp_path / x) for x in "ab")
+    assert first.scores == second.scores and first.eval_scores == second.eval_scores
+
+
+@pytest.mark.parametrize(
+    ("score", "text"),
+    [
+        (497.26, "497.3"),
+        (-21, "-21.0"),
+        (0.5, "0.50"),
+        (0.7402, "0.740"),
+        (0.0012345, "0.00123"),
+        (0, "0.00"),
+    ],
+)
+def test_scores_show_three_digits(score, text):
+    assert float(terminal.score_text(score)) == float(text)
+    assert terminal.score_text(score).startswith(text.rstrip("0"))
+
+
+def test_attention_falls_on_what_decides_the_choice():
+    env = environments.make("Spot", frames=1)
+    net = dqn.build(env, conv=[], hidden=[8])
+    observation = env.reset(seed=1)[0]
+    heat, spot = playback.attention(net, observation, 2), observation[..., 0]
+    assert heat.shape == spot.shape and heat.argmax() == spot.argmax()

@@ -5,24 +5,23 @@ import itertools
 import re
 import warnings
 
-import gymnasium as gym
+import numpy as np
 import pytest
-from conftest import Counter, Rally
 
 import nn
 
-gym.register("Counter-v0", Counter, disable_env_checker=True)
-gym.register("Rally-v0", lambda game: Rally(), kwargs={"game": "pong"}, disable_env_checker=True)
 
 DEEP = "--steps 12 --minutes 0.001 --episodes 1 --hidden 2 --stop-at 99"
 COMMANDS = {  # between them, they give every flag an effect
     "dqn": [
         f"{DEEP} --env Counter-v0 --prefill 2 --batch 2 --memory 9",
-        f"{DEEP} --env Spot-v0 --size 8 --conv 2:4:4 --prefill 2 --batch 2 --memory 9 --envs 1",
+        f"{DEEP} --env Spot-v0 --size 8 --conv 2:4:4 --prefill 2 --batch 2 --memory 9",
     ],
     "a3c": [f"{DEEP} --env Counter-v0 --workers 1"],
     "pg_pong": [f"{DEEP} --env Rally-v0 --batch-steps 4"],
-    "policy_search": [f"{DEEP} --env Counter-v0 --method {method}" for method in ("cem", "trpo")],
+    "policy_search": [
+        f"{DEEP} --env Counter-v0 --method {method}" for method in ("cem", "trpo", "ppo")
+    ],
     "bandits": [f"{demo} --runs 2 --steps 12" for demo in ("optimism", "ucb", "gradient")],
     "mdp": ["robot", "sweeps", "constant"],
     "tabular": ["--episodes 2 --method expected-sarsa", "prediction --episodes 2"],
@@ -34,7 +33,7 @@ COMMANDS = {  # between them, they give every flag an effect
     ("name", "usual"), [(name, usual) for name in COMMANDS for usual in COMMANDS[name]]
 )
 def test_extreme_values(name, usual, command, no_figures, monkeypatch, capsys):
-    monkeypatch.setattr(nn, "random_play", lambda env, *_, play=nn.random_play: play(env, 9, 0))
+    monkeypatch.setattr(nn, "random_play", lambda env, seed: (np.array([env.reset()[0]] * 2), 1.0))
     script = importlib.import_module(name)
     with pytest.raises(SystemExit):
         command(script, "--help")
@@ -65,9 +64,9 @@ def test_an_output_folder_that_cannot_be_made(name, command, no_figures, tmp_pat
         ("policy_search", "--env Pendulum", "a3c.py"),
         ("policy_search", "--env Spot-v0", "dqn.py"),
         ("pg_pong", "--env Breakout", "dqn.py"),
-        ("a3c", "--still 0.5", "images only"),
-        ("a3c", "--pool 3", "without --conv"),
-        ("tabular", "--env CartPole-v1", "dqn.py"),
+        ("a3c", "--still 0.5", "anything but images"),
+        ("a3c", "--pool 3", "without conv"),
+        ("tabular", "--env CartPole-v1", "bins"),
         ("mdp", "gym --env CartPole-v1", "tabular.py"),
     ],
 )

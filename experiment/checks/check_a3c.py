@@ -59,7 +59,12 @@ def test_worker():
 
     lengths, R, shared = run(False)
     expect("the steps of three rounds, with t_max = 2 and games of 3", lengths, [2, 1, 2])
-    mistakes = [([3.43, 2.7, 1], TIME_LIMIT), ([1, 0, 1], "θ is not copied into net, or V is left out")]
-    expect("states 1 to 4, V(s) = s, rewards (1, 0, 1), truncated: R", R, [3.43, 2.7, 4.6], mistakes)
+    mistakes = [
+        ([3.43, 2.7, 1], TIME_LIMIT),
+        ([1, 0, 1], "θ is not copied into net, or V is left out"),
+    ]
+    expect(
+        "states 1 to 4, V(s) = s, rewards (1, 0, 1), truncated: R", R, [3.43, 2.7, 4.6], mistakes
+    )
     expect("the same, terminated", run(True)[1], [3.43, 2.7, 1], [([3.43, 2.7, 4.6], NO_ENDING)])
     expect("θ after gradients 3, 3 and 3", shared, [-9, 1], [([0, 1], "θ is never updated")])

@@ -16,7 +16,13 @@ def test_choose():
         ([0, 1, 0, 0], "it never explores, or one coin decides for all the runs"),
     ]
     got = shares(bandits.choose(Q, 0.4, rng), 4)
-    expect("Q = (0, 3, 1, 2), epsilon 0.4, share of each arm", got, [0.1, 0.7, 0.1, 0.1], mistakes, 0.02)
+    expect(
+        "Q = (0, 3, 1, 2), epsilon 0.4, share of each arm",
+        got,
+        [0.1, 0.7, 0.1, 0.1],
+        mistakes,
+        0.02,
+    )
     got, first = shares(bandits.choose(0 * Q, 0.0, rng), 4), [1, 0, 0, 0]
     expect("four equal values", got, [0.25] * 4, [(first, "ties always go to the first arm")], 0.02)
 
@@ -29,7 +35,9 @@ def test_update():
     Q, N = np.array([[9.0, 2], [4, 9]]), np.array([[0.0, 1], [3, 0]])
     bandits.update(Q, N, np.array([1, 0]), np.array([4.0, 0]))
     late = [[9, 4], [8 / 3, 9]], "N is counted after the step, not before"
-    expect("Q = 2 after one pull, then r = 4; Q = 4 after three, then 0", Q, [[9, 3], [3, 9]], [late])
+    expect(
+        "Q = 2 after one pull, then r = 4; Q = 4 after three, then 0", Q, [[9, 3], [3, 9]], [late]
+    )
     expect("the counts N", N, [[0, 2], [4, 0]])
     Q = np.array([[5.0]])
     bandits.update(Q, np.zeros((1, 1)), np.array([0]), np.array([1.0]), alpha=0.1)

@@ -21,7 +21,9 @@ def test_epsilon_greedy():
     got = shares([dqn.epsilon_greedy(Q, rng, 0.4) for _ in range(20_000)], 4)
     mistakes = [([0.1333, 0.6, 0.1333, 0.1333], "exploring leaves the best action out")]
     mistakes += [([0.15, 0.55, 0.15, 0.15], "epsilon is the chance of the best action")]
-    expect("Q = (0, 3, 1, 2), epsilon 0.4, share of each", got, [0.1, 0.7, 0.1, 0.1], mistakes, 0.02)
+    expect(
+        "Q = (0, 3, 1, 2), epsilon 0.4, share of each", got, [0.1, 0.7, 0.1, 0.1], mistakes, 0.02
+    )
 
 
 @check
@@ -76,11 +78,31 @@ def test_deep_q_learning():
     joined = [[0, 1], [1, 0], [0, 1], [1, 0]], "s2 is stored after the reset, which joins two games"
     stale = [[0, 1], [0, 2], [0, 1], [0, 2]], "s does not move on to s2"
     expect("(s, s2) in two games of 0, 1, 2", got, [[0, 1], [1, 2]] * 2, [joined, stale])
-    expect("the discounts in a truncated game", memory.discount[:2], [0.9, 0.9], [([0.9, 0], TIME_LIMIT)])
-    expect("those in a terminated one", run(True, 2)[0].discount[:2], [0.9, 0], [([0.9, 0.9], NO_ENDING)])
+    expect(
+        "the discounts in a truncated game",
+        memory.discount[:2],
+        [0.9, 0.9],
+        [([0.9, 0], TIME_LIMIT)],
+    )
+    expect(
+        "those in a terminated one",
+        run(True, 2)[0].discount[:2],
+        [0.9, 0],
+        [([0.9, 0.9], NO_ENDING)],
+    )
     _, net, seen = run(True, 24)
     early = 6, "it learns before the prefill is over"
-    expect("the updates in 24 steps, with prefill 6 and train_every 4", net.params.item(), 5, [early])
+    expect(
+        "the updates in 24 steps, with prefill 6 and train_every 4", net.params.item(), 5, [early]
+    )
     mistakes = [([0, 0, 0, 0, 4], "the target copy is nested in the training condition")]
-    mistakes += [([0, 1, 2, 3, 4], "target_net is net itself"), ([0] * 5, "the target is never copied")]
-    expect("the updates that the target has at each one, with target_every 5", seen, [0, 1, 2, 2, 4], mistakes)
+    mistakes += [
+        ([0, 1, 2, 3, 4], "target_net is net itself"),
+        ([0] * 5, "the target is never copied"),
+    ]
+    expect(
+        "the updates that the target has at each one, with target_every 5",
+        seen,
+        [0, 1, 2, 2, 4],
+        mistakes,
+    )

@@ -7,7 +7,9 @@ import mdp
 
 # In state 0, action 0 pays 1 and stays with chance 2/3, or else goes to state 1; action 1 pays 0
 # and goes to state 1. There, action 0 pays 2 and ends, and action 1 pays 0 and stays.
-MODEL = mdp.Model(np.array([[[2 / 3, 1 / 3], [0, 1]], [[0, 0], [0, 1]]]), np.array([[1.0, 0], [2, 0]]))
+MODEL = mdp.Model(
+    np.array([[[2 / 3, 1 / 3], [0, 1]], [[0, 0], [0, 1]]]), np.array([[1.0, 0], [2, 0]])
+)
 
 
 def at_most(count, sweeps):
@@ -49,7 +51,9 @@ def test_improve():
     policy, q = np.array([[0.5, 0.5], [0, 1]]), np.array([[1.0, 3], [2, 2]])
     tie = [[0, 1], [1, 0]], "a tie changes the policy, so tied actions could take turns for ever"
     got = mdp.improve(policy, q, np.array([2.0, 2]))
-    expect("q = ((1, 3), (2, 2)), V = (2, 2), and action 1 in state 1", got, [[0, 1], [0, 1]], [tie])
+    expect(
+        "q = ((1, 3), (2, 2)), V = (2, 2), and action 1 in state 1", got, [[0, 1], [0, 1]], [tie]
+    )
 
 
 @check
@@ -58,7 +62,9 @@ def test_value_sweeps():
     backup(model, V, gamma, s). Slides, "value iteration".
     """
     Vs = at_most(500, mdp.value_sweeps(MODEL, np.zeros(2), 0.5, 1e-9))
-    expect("the first sweep from V = 0", Vs[0], [1, 2], [([0.5, 1], "the mean is taken, not the max")])
+    expect(
+        "the first sweep from V = 0", Vs[0], [1, 2], [([0.5, 1], "the mean is taken, not the max")]
+    )
     expect("the last sweep, at gamma = 0.5", Vs[-1], [2, 2], [([5, 2], NO_GAMMA)])
     expect("whether it stops", len(Vs) < 500, True)
     V = next(mdp.value_sweeps(MODEL, np.zeros(2), 0.5, 1e-9, order=[1, 0]))

@@ -16,7 +16,9 @@ def test_linear_backward():
     an example. Handbook §5.1, on backpropagation.
     """
     got = linear().backward(np.zeros((1, 2)), np.array([[1.0, 10]]))
-    expect("W = ((1, 2), (3, 4)), dy = (1, 10)", got, [[21, 43]], [([[31, 42]], "W is not transposed")])
+    expect(
+        "W = ((1, 2), (3, 4)), dy = (1, 10)", got, [[21, 43]], [([[31, 42]], "W is not transposed")]
+    )
 
 
 @check
@@ -28,7 +30,9 @@ def test_linear_weight_gradients():
     dW, db = layer.dW, layer.db
     layer.weight_gradients(np.array([[1.0, 2], [2, 0]]), np.array([[1.0, 0], [0, 10]]))
     mistakes = [(right.T, "dW is transposed"), (right / 2, "the rows are averaged, not summed")]
-    mistakes += [(np.ones((2, 2)), "self.dW is replaced: write into self.dW[:], which net.grads sees")]
+    mistakes += [
+        (np.ones((2, 2)), "self.dW is replaced: write into self.dW[:], which net.grads sees")
+    ]
     mistakes += [(right + 1, "it adds to the old gradient")]
     expect("x = ((1, 2), (2, 0)), dy = ((1, 0), (0, 10)): dW", dW, right, mistakes)
     expect("db", db, [1, 10], [([0.5, 5], "the rows are averaged, not summed")])

@@ -30,7 +30,12 @@ def test_discount_rewards():
     right = [0.25, 0.5, 1, -0.5, -1]
     mistakes = [(whole_game, "the sum does not restart at a point"), ([1, 1, 1, -1, -1], NO_GAMMA)]
     mistakes += [([0, 0, 1, 0, -1], "whole-number rewards give whole-number returns")]
-    expect("rewards (0, 0, 1, 0, -1), gamma = 0.5", pg_pong.discount_rewards(rewards, 0.5), right, mistakes)
+    expect(
+        "rewards (0, 0, 1, 0, -1), gamma = 0.5",
+        pg_pong.discount_rewards(rewards, 0.5),
+        right,
+        mistakes,
+    )
     got = pg_pong.discount_rewards(rewards, 0.5, restart=False)
     expect("the same with no restart", got, whole_game, [(right, "the sum restarts all the same")])
 

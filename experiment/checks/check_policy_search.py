@@ -10,11 +10,16 @@ def test_returns():
     """Write returns: an array of G = r + gamma G' for each step, where the G' after the last step is
     `tail`. Handbook §3.
     """
-    mistakes = [([1, 1, 1], NO_GAMMA), ([0, 0, 1], "whole-number rewards give whole-number returns")]
+    mistakes = [
+        ([1, 1, 1], NO_GAMMA),
+        ([0, 0, 1], "whole-number rewards give whole-number returns"),
+    ]
     got = policy_search.returns(np.array([0, 0, 1]), 0.9)
     expect("rewards (0, 0, 1), gamma = 0.9", got, [0.81, 0.9, 1], mistakes)
     got, no_tail = policy_search.returns(np.array([1, 0, 2]), 0.9, 10), [2.62, 1.8, 2]
-    expect("rewards (1, 0, 2), tail = 10", got, [9.91, 9.9, 11], [(no_tail, "the tail is left out")])
+    expect(
+        "rewards (1, 0, 2), tail = 10", got, [9.91, 9.9, 11], [(no_tail, "the tail is left out")]
+    )
 
 
 @check
@@ -47,7 +52,12 @@ def test_one_step_actor_critic():
 
     net, a = run(([2.0], 1.0, False, True), lr=1)
     mistakes = [(0, TIME_LIMIT), (2, NO_GAMMA), (-1.8, SIGN)]
-    expect("V = 1, r = 1, V' = 2, gamma = 0.9, truncated: the step of V", net.params[2] - 1, 1.8, mistakes)
+    expect(
+        "V = 1, r = 1, V' = 2, gamma = 0.9, truncated: the step of V",
+        net.params[2] - 1,
+        1.8,
+        mistakes,
+    )
     expect("the step of the played action's logit", net.params[a], 0.9)
     net, _ = run(([2.0], 3.0, True, False), lr=1)
     expect("V = 1, r = 3, terminated: the step of V", net.params[2] - 1, 2, [(3.8, NO_ENDING)])

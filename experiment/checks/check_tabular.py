@@ -13,7 +13,9 @@ def test_returns():
     mistakes = [([3, 2, 2], NO_GAMMA), ([2, 1.8, 2.62], "the list is left in reverse order")]
     mistakes += [([1, 1.8, 2], "the sum restarts at each reward, as only Pong's should")]
     mistakes += [([1, 1, 2], "returns are cut to whole numbers")]
-    expect("rewards (1, 0, 2), gamma = 0.9", tabular.returns([1, 0, 2], 0.9), [2.62, 1.8, 2], mistakes)
+    expect(
+        "rewards (1, 0, 2), gamma = 0.9", tabular.returns([1, 0, 2], 0.9), [2.62, 1.8, 2], mistakes
+    )
     got, no_tail = tabular.returns([1, 0, 2], 0.9, 10), ([2.62, 1.8, 2], "the tail is left out")
     expect("the same with tail = 10", got, [9.91, 9.9, 11], [no_tail])
 
