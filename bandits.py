@@ -19,6 +19,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
+# Part 1: the lesson
+
 Array = np.ndarray
 
 
@@ -276,10 +278,8 @@ if __name__ == "__main__":
     try:
         from experiment.demos import command
     except ModuleNotFoundError:
-        command = None  # type: ignore[assignment]
-    if command is not None:
-        command("bandits", sys.modules[__name__])
-    elif sys.argv[1:]:
-        sys.exit("error: flags need experiment/ and environments.py: copy them beside this file")
-    else:
+        if sys.argv[1:]:
+            sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
+    else:
+        command("bandits", sys.modules[__name__])
