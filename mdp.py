@@ -25,6 +25,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# Part 1: the lesson
+
 Array = np.ndarray
 MOVES = {"N": (-1, 0), "E": (0, 1), "S": (1, 0), "W": (0, -1)}  # as (rows, columns)
 
@@ -127,6 +129,8 @@ def main() -> None:
 # Part 2: the same loops on worlds of any size, with illegal actions, no discount and exact ties
 
 import bisect
+import contextlib
+import copy
 import csv
 import dataclasses
 import itertools
@@ -197,12 +201,6 @@ class Sparse:
     def __matmul__(self, V: Array) -> Array:
         return np.einsum("k...,k...", self.prob.T, V.take(self.next_state.T)).T
 
-    def dense(self) -> Array:
-        states, actions, _ = self.prob.shape
-        P, (s, a, _) = np.zeros((states, actions, states)), np.indices(self.prob.shape)
-        np.add.at(P, (s, a, self.next_state), self.prob)
-        return P
-
 
 def evaluate_policy(
     world: World,
@@ -221,11 +219,13 @@ def evaluate_policy(
         raise ValueError(f"method must be solve, two-arrays or in-place, not {method!r}")
     if (method == "solve" and (horizon or theta or log)) or (method == "in-place" and horizon):
         raise ValueError("solve takes no theta or log, and a horizon needs two-arrays: use that")
-    if method == "solve" or not (method or horizon or theta or log or len(pi) > 2000):
-        return solve(world, pi, gamma)
     if horizon:
-        sweeps = evaluation_sweeps(model, pi, np.zeros(len(pi)), gamma, theta=-1)
+        sweeps = evaluation_sweeps(model, pi, np.zeros(len(pi)), gamma, theta=-1 if log else 0)
         return follow(sweeps, horizon, log)[0]
+    # From 100 states up a solve uses threads, which are slow on a busy machine. Sweeps use none.
+    solving_suits = len(pi) < 100 or (gamma > 0.99 and len(pi) <= 2000)
+    if method == "solve" or (solving_suits and not (method or theta or log)):
+        return solve(world, pi, gamma)
     if gamma == 1:
         finite_actions(chain(world, pi))
     V = np.where(world.ends, (pi * model.R).sum(axis=1), 0)
@@ -253,7 +253,7 @@ def value_iteration(
             raise ValueError("in_place must be True or list every state once, and have no horizon")
     if horizon:
         V = np.zeros(len(states))
-        for new in itertools.islice(value_sweeps(model, V, gamma, theta=-1), horizon):
+        for new in itertools.islice(value_sweeps(model, V, gamma, -1 if log else 0), horizon):
             before, V = V, new
             if log:
                 log(V)
@@ -303,8 +303,8 @@ def solve(world: World, policy: Array, gamma: float) -> Array:
     n, walk = len(policy), chain(world, policy)
     if n > MAX_SOLVED:
         raise ValueError(f"{n:,} states are too many to solve for: use sweeps, and a lower gamma")
-    sparse, R = walk.model()
-    P = sparse.dense()
+    P, R = np.zeros((n, 1, n)), walk.model().R
+    np.add.at(P[:, 0], (np.arange(n)[:, None, None], walk.next_state), walk.prob * ~walk.done)
     if gamma == 1:
         finite_actions(walk)
         P[idle_actions(walk, walk.legal)] = 0  # worth 0; looping, they make I - P singular
@@ -478,9 +478,8 @@ def from_outcomes(s: Array, a: Array, columns: Sequence[Array], legal: Array, st
     prob, next_state, reward, done = table
     stuck: Any = ~legal.any(axis=1)  # such a state is an end, where any action stops for nothing
     prob[stuck, :, 0], done[stuck], next_state[stuck] = 1, 1, np.flatnonzero(stuck)[:, None, None]
-    return World(
-        prob, next_state.astype(int), reward, done > 0, legal | stuck[:, None], 1.0 * start
-    )
+    legal = legal | stuck[:, None]
+    return World(prob, next_state.astype(int), reward, done > 0, legal, 1.0 * start)
 
 
 def from_gym(env: gym.Env) -> World:
@@ -518,18 +517,37 @@ def entries(table: Any) -> list[tuple[int, Any]]:
     return sorted(table.items()) if isinstance(table, dict) else list(enumerate(table))
 
 
-def beyond_model(env: gym.Env) -> str:
+def beyond_model(env: Any) -> str:
     """What changes an environment's steps behind the back of its table P, if anything does."""
-    harmless = (
-        "gymnasium.wrappers.common",
-        "gymnasium.wrappers.rendering",
-    )  # limits, checks, records
+    harmless = "gymnasium.wrappers.common", "gymnasium.wrappers.rendering"  # limits and records
     while isinstance(env, gym.Wrapper):
         step = type(env).step
         if step is not gym.Wrapper.step and step.__module__ not in harmless:
             return f"the wrapper {type(env).__name__}"
         env = env.env
-    return "the fickle passenger" if getattr(env, "fickle_passenger", False) else ""
+    if getattr(env, "fickle_passenger", False):  # too rare for a little play to be sure to show it
+        return "the fickle passenger"
+    if hasattr(env, "P") and not env.step.__module__.startswith("gymnasium."):
+        with contextlib.suppress(TypeError):  # the old Gym interface cannot be played
+            return unlisted_step(copy.copy(env))
+    return ""
+
+
+def unlisted_step(env: Any) -> str:
+    """A step that P does not list, if there is one in 5,000 of random play."""
+    env.render_mode, rng = None, np.random.default_rng(0)
+    s = env.reset(seed=0)[0]
+    for _ in range(5000):
+        choices, over = [choice for choice in entries(env.P[s]) if choice[1]], True
+        if choices:
+            a, outcomes = choices[rng.integers(len(choices))]
+            s2, r, done, cut, _ = env.step(a)
+            listed = [x for p, there, x, ends in outcomes if p and (there, ends) == (s2, done)]
+            if not any(math.isclose(x, r, rel_tol=1e-6) for x in listed):
+                return f"a step seen in play (action {a}, from state {s} to {s2}, reward {r})"
+            over = done or cut
+        s = env.reset()[0] if over else s2
+    return ""
 
 
 def gridworld() -> World:
@@ -553,8 +571,6 @@ def from_map(
     """A grid of your own. Slip is split between the two sides, and every move pays step_reward."""
     if not 0 <= slip <= 1:
         raise ValueError(f"slip must be from 0 to 1, not {slip}")
-    if not abs(step_reward) < 1e100:
-        raise ValueError(f"step_reward must be a finite number, not {step_reward}")
     cells = read_map(text)
     labels, next_state = cells.ravel(), neighbours(cells)
     ends = ~np.isin(labels, [".", "S"])  # walls too, which are never entered
@@ -651,24 +667,28 @@ class Simulator(gym.Env):
         self.world, self.max_steps = world, max_steps or (math.inf if world.done.any() else 100)
         self.observation_space = gym.spaces.Discrete(world.legal.shape[0])
         self.action_space = gym.spaces.Discrete(world.legal.shape[1])
-        total = world.prob.cumsum(axis=2)
-        self.below = total / np.maximum(total[..., -1:], 1e-300)
-        self.masks = world.legal.astype(np.int8)
+        self.starts, self.masks = world.start.cumsum().tolist(), world.legal.astype(np.int8)
+        self.outcomes: dict[tuple[int, int], tuple[list, list]] = {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self.s, self.t = int(self.np_random.choice(len(self.masks), p=self.world.start)), 0
+        self.draw = self.np_random.random
+        self.s, self.t = bisect.bisect(self.starts, self.draw() * self.starts[-1]), 0
         return self.s, {"action_mask": self.masks[self.s].copy()}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        world, s, a = self.world, self.s, action
-        if not 0 <= a < world.legal.shape[1]:
-            raise ValueError(f"action must be in {self.action_space}, not {a}")
-        if not world.legal[s, a]:
-            a = self.np_random.choice(np.flatnonzero(world.legal[s]))
-        outcome = s, a, bisect.bisect(self.below[s, a].tolist(), self.np_random.random())
-        self.s, self.t = world.next_state.item(outcome), self.t + 1
-        r, done = world.reward.item(outcome), world.done.item(outcome)
+        world, pair = self.world, (self.s, int(action))
+        if pair not in self.outcomes:  # as lists, which for one entry at a time are faster
+            if action not in range(world.legal.shape[1]):
+                raise ValueError(f"action must be in {self.action_space}, not {action}")
+            if not world.legal[pair]:
+                return self.step(self.np_random.choice(np.flatnonzero(world.legal[self.s])))
+            columns = (x[pair].tolist() for x in (world.next_state, world.reward, world.done))
+            total = world.prob[pair].cumsum()
+            self.outcomes[pair] = (total / total[-1]).tolist(), list(zip(*columns, strict=True))
+        edges, outcomes = self.outcomes[pair]
+        self.s, r, done = outcomes[bisect.bisect(edges, self.draw())]
+        self.t += 1
         return self.s, r, done, self.t >= self.max_steps, {"action_mask": self.masks[self.s].copy()}
 
 
@@ -700,10 +720,8 @@ if __name__ == "__main__":
     try:
         from experiment.demos import command
     except ModuleNotFoundError:
-        command = None  # type: ignore[assignment]
-    if command is not None:
-        command("mdp", sys.modules[__name__])
-    elif sys.argv[1:]:
-        sys.exit("error: flags need experiment/ and environments.py: copy them beside this file")
-    else:
+        if sys.argv[1:]:
+            sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
+    else:
+        command("mdp", sys.modules[__name__])

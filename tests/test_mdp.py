@@ -3,6 +3,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 
 import mdp
@@ -287,6 +288,7 @@ def test_maps_as_people_save_them(text):
         (lambda: mdp.evaluate_policy(GRID, UNIFORM, method="solve", theta=1), "no theta"),
         (lambda: mdp.from_map(""), "no free cell"),
         (lambda: mdp.from_map(ROBOT, slip=2), "slip"),
+        (lambda: mdp.from_map(ROBOT, step_reward=np.inf), "finite"),
         (lambda: mdp.from_arrays([[[0.9]]], [[0]]), "sum to 0.9"),
         (lambda: mdp.from_arrays([[[1]]], [[np.nan]]), "finite"),
         (lambda: mdp.from_arrays(np.ones((2, 3, 3)) / 3, np.zeros((3, 2))), "shapes"),
@@ -386,3 +388,52 @@ def test_the_advice_for_pymdptoolboxs_layout_works():
 def test_frozen_lakes_letters(text):
     world = mdp.from_map(text, slip=2 / 3, pay_on_entry=True)
     assert mdp.value_iteration(world, 0.99)[0] == pytest.approx(mdp.value_iteration(LAKE, 0.99)[0])
+
+
+class Lake(FrozenLakeEnv):
+    """Its step passes through `change`, and its P knows nothing of that."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+
+    def step(self, a):
+        return *self.change(*super().step(a)[:3]), False, {}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s, r, done: (s, 10 * r, done),
+        lambda s, r, done: (s, r, done or s == 9),
+        lambda s, r, done: (0 if s == 10 else s, r, done),
+    ],
+)
+def test_a_step_that_departs_from_the_table_is_refused(change):
+    with pytest.raises(ValueError, match="P leaves out a step seen in play"):
+        mdp.from_gym(Lake(change))
+
+
+def test_a_step_that_keeps_to_the_table_is_accepted_and_its_game_is_left_alone():
+    env = Lake(lambda *outcome: outcome)
+    env.reset(seed=5)
+    before = env.s, env.np_random.bit_generator.state
+    assert np.array_equal(mdp.from_gym(env).prob, LAKE.prob)
+    assert (env.s, env.np_random.bit_generator.state) == before
+
+
+def test_from_100_states_up_no_threaded_solve_is_needed(monkeypatch):
+    world = mdp.from_map(". " * 99 + "+1", slip=0.2)
+    uniform = mdp.uniform_policy(world)
+    solved = mdp.evaluate_policy(world, uniform, 0.99, method="solve")
+    monkeypatch.delattr(np.linalg, "solve")
+    assert mdp.evaluate_policy(world, uniform, 0.99) == pytest.approx(solved)
+    assert set(arrows(world, mdp.policy_iteration(world, 0.99)[1])) == {"E"}
+
+
+def test_a_long_horizon_costs_no_sweeps_once_nothing_changes(monkeypatch):
+    world, backups, real = mdp.from_map("S . . G"), [], mdp.backup
+    monkeypatch.setattr(mdp, "backup", lambda *x: backups.append(x) or real(*x))
+    V, policy = mdp.value_iteration(world, 0.5, horizon=10_000)
+    assert V[0] == mdp.evaluate_policy(world, policy, 0.5, horizon=10_000)[0] == 0.125
+    assert len(backups) < 20
