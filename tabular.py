@@ -16,7 +16,7 @@ Copy this file alone. In homework:
     Q = tabular.q_learning(env, episodes=2000, gamma=0.99, alpha=0.1, epsilon=(1.0, 0.1), seed=0)
     print(Q.argmax(axis=1).reshape(4, 4))  # 0 is left, 1 down, 2 right, 3 up
 
-Every learner that plays also takes the options of `Run`.
+Every learner that plays also takes the options of `Run`, such as `episodes` and `seed`.
 """
 
 import math
@@ -26,6 +26,8 @@ from random import Random
 from typing import Any
 
 import gymnasium as gym
+
+# Part 1: the lesson
 
 Env = Any  # a Gymnasium environment
 Row = list[float]  # a number for each action
@@ -240,7 +242,6 @@ def main() -> None:
 
 import bisect
 import contextlib
-import copy
 import functools
 import inspect
 import itertools
@@ -255,7 +256,7 @@ from numpy.typing import ArrayLike
 
 Array = np.ndarray
 Transition = tuple[int, int, float, int, bool]
-Schedule = float | tuple[float, float]  # a constant, or (first, last)
+Rate = float | tuple[float, float] | None  # a constant, or (first, last)
 
 ALPHA = 0.5, 0.01  # a pair falls geometrically over the run
 EPSILON = 1.0, 0.1  # a pair falls in a line over the first 30% of it
@@ -265,91 +266,71 @@ PATIENCE, CUT = 10_000, 1000
 
 
 def q_learning(
-    env: Env,
-    *,
-    episodes: int = 10_000,
-    gamma: float = 0.99,
-    alpha: Schedule = ALPHA,
-    epsilon: Schedule | None = None,  # EPSILON, unless there is a tau or a behaviour
-    **options: Any,
+    env: Env, *, gamma: float = 0.99, alpha: Rate = ALPHA, epsilon: Rate = None, **options: Any
 ) -> Array:
-    run = Run(env, episodes, gamma, alpha=alpha, epsilon=epsilon, **options)
-    Q = run.table()
-    return run.learn(lambda: q_learning_episode(run.game, Q, run.rng, *run.rates, gamma, run.act))
+    run = Run(env, gamma, alpha, epsilon, **options)
+    for rates in run:
+        q_learning_episode(run.game, run.table, run.rng, *rates, gamma, run.act)
+    return run.estimate()
 
 
 def sarsa(
-    env: Env,
-    *,
-    episodes: int = 10_000,
-    gamma: float = 0.99,
-    alpha: Schedule = ALPHA,
-    epsilon: Schedule | None = None,
-    **options: Any,
+    env: Env, *, gamma: float = 0.99, alpha: Rate = ALPHA, epsilon: Rate = None, **options: Any
 ) -> Array:
-    run = Run(env, episodes, gamma, alpha=alpha, epsilon=epsilon, **options)
-    Q = run.table()
-    return run.learn(lambda: sarsa_episode(run.game, Q, run.rng, *run.rates, gamma, run.act))
+    run = Run(env, gamma, alpha, epsilon, **options)
+    for rates in run:
+        sarsa_episode(run.game, run.table, run.rng, *rates, gamma, run.act)
+    return run.estimate()
 
 
 def double_q_learning(
-    env: Env,
-    *,
-    episodes: int = 10_000,
-    gamma: float = 0.99,
-    alpha: Schedule = ALPHA,
-    epsilon: Schedule | None = None,
-    **options: Any,
+    env: Env, *, gamma: float = 0.99, alpha: Rate = ALPHA, epsilon: Rate = None, **options: Any
 ) -> Array:
     """The result is the mean of the two tables."""
-    run = Run(env, episodes, gamma, alpha=alpha, epsilon=epsilon, **options)
-    Q1, Q2 = run.table(), run.table()
-    return run.learn(
-        lambda: double_q_episode(run.game, Q1, Q2, run.rng, *run.rates, gamma, run.act)
-    )
+    run = Run(env, gamma, alpha, epsilon, **options)
+    run.tables.append(Store(run.table.first, run.table.report))
+    for rates in run:
+        double_q_episode(run.game, run.table, run.tables[1], run.rng, *rates, gamma, run.act)
+    return run.estimate()
 
 
 def expected_sarsa(
     env: Env,
     *,
-    episodes: int = 10_000,
     gamma: float = 0.99,
-    alpha: Schedule = ALPHA,
-    epsilon: Schedule | None = None,
+    alpha: Rate = ALPHA,
+    epsilon: Rate = None,
     target_policy: float | ArrayLike | None = None,  # to go off policy: an epsilon, or pi[s, a]
     **options: Any,
 ) -> Array:
-    run = Run(env, episodes, gamma, alpha=alpha, epsilon=epsilon, **options)
-    Q, pi = run.table(), run.chances if target_policy is None else run.fixed(target_policy)
-    return run.learn(
-        lambda: expected_sarsa_episode(run.game, Q, run.rng, *run.rates, gamma, run.act, pi)
-    )
+    run = Run(env, gamma, alpha, epsilon, **options)
+    pi = run.chances if target_policy is None else run.fixed(target_policy)
+    for rates in run:
+        expected_sarsa_episode(run.game, run.table, run.rng, *rates, gamma, run.act, pi)
+    return run.estimate()
 
 
 def mc_control(
     env: Env,
     *,
-    episodes: int = 10_000,
     gamma: float = 0.99,
-    alpha: Schedule | None = None,  # if none, Q is the plain mean of the returns
-    epsilon: Schedule | None = None,
+    alpha: Rate = None,  # if none, Q is the plain mean of the returns
+    epsilon: Rate = None,
     first_visit: bool = True,
     return_visits: bool = False,  # return (Q, N), where N counts the returns behind each entry
     **options: Any,
 ) -> Any:
-    run = Run(env, episodes, gamma, alpha=alpha, epsilon=epsilon, **options)
-    Q, N = run.table(), run.counts
-    result = run.learn(
-        lambda: mc_control_episode(run.game, Q, N, run.rng, *run.rates, gamma, run.act, first_visit)
-    )
-    return (result, N.array().reshape(result.shape)) if return_visits else result
+    run = Run(env, gamma, alpha, epsilon, **options)
+    Q, N = run.table, run.counts
+    for rates in run:
+        mc_control_episode(run.game, Q, N, run.rng, *rates, gamma, run.act, first_visit)
+    return (run.estimate(), N.array().reshape(run.shape)) if return_visits else run.estimate()
 
 
 def mc_prediction(
     env: Env,
     policy: ArrayLike,  # policy[s, a], or one action per state
     *,
-    episodes: int = 10_000,
     gamma: float = 0.99,
     first_visit: bool = True,
     action_values: bool = False,  # estimate Q, not V
@@ -357,33 +338,34 @@ def mc_prediction(
 ) -> Array:
     if "alpha" in options:
         raise ValueError("mc_prediction takes plain means, so it has no alpha: leave it out")
-    run = Run(env, episodes, gamma, behaviour=policy, per_action=action_values, **options)
-    tables = run.game, run.table(), run.counts
-    if not action_values:
-        return run.learn(lambda: mc_prediction_episode(*tables, run.policy, gamma, first_visit))
+    run = Run(env, gamma, behaviour=policy, per_action=action_values, **options)
+    tables = run.game, run.table, run.counts
 
     def value(q: Row) -> float:
         return expectation(run.chances(q, 0), q)
 
-    return run.learn(  # Monte Carlo control, held to the policy
-        lambda: mc_control_episode(*tables, run.rng, None, 0, gamma, run.act, first_visit, value)
-    )
+    for rates in run:
+        if action_values:  # Monte Carlo control, held to the policy
+            mc_control_episode(*tables, run.rng, *rates, gamma, run.act, first_visit, value)
+        else:
+            mc_prediction_episode(*tables, run.policy, gamma, first_visit)
+    return run.estimate()
 
 
 def td_prediction(
     env: Env,
     policy: ArrayLike,
     *,
-    episodes: int = 10_000,
     gamma: float = 0.99,
-    alpha: Schedule = (0.1, 0.002),
+    alpha: Rate = (0.1, 0.002),
     lam: float = 0.0,  # lambda: 0 is TD(0), and 1 is like Monte Carlo
     **options: Any,
 ) -> Array:
     check(0, 1, lam=lam)
-    run = Run(env, episodes, gamma, alpha=alpha, behaviour=policy, per_action=False, **options)
-    V = run.table()
-    return run.learn(lambda: td_episode(run.game, V, run.policy, run.rates[0], gamma, lam))
+    run = Run(env, gamma, alpha, behaviour=policy, per_action=False, **options)
+    for step_size, _ in run:
+        td_episode(run.game, run.table, run.policy, step_size, gamma, lam)
+    return run.estimate()
 
 
 def evaluate(
@@ -396,36 +378,22 @@ def evaluate(
     mask: bool | None = None,
 ) -> Array:
     """The returns of greedy play among the legal actions. With no Q, that is random play."""
-    run, scores = Run(env, episodes, gamma, initial=Q, seed=seed, mask=mask), []
-    table = run.table()
-
-    def episode() -> None:
-        rewards = play(run.game, lambda s: argmax(table[s], run.rng))[1]
-        scores.append(returns(rewards, gamma)[0])
-
-    run.learn(episode)
-    return np.array(scores)
+    run = Run(env, gamma, episodes=episodes, initial=Q, seed=seed, mask=mask)
+    games = (play(run.game, lambda s: argmax(run.table[s], run.rng)) for _ in run)
+    return np.array([returns(rewards, gamma)[0] for _, rewards, _, _ in games])
 
 
 def record(
     env: Env, policy: ArrayLike | None = None, *, episodes: int = 1000, seed: int = 0
 ) -> list[Transition]:
     """Play a fixed policy, or else at random, and keep every (s, a, r, s2, terminated)."""
-    run = Run(env, episodes, 1, behaviour=policy, per_action=False, seed=seed)
-    records: list[Transition] = []
-
-    def episode() -> None:
-        game, over = run.game, False
-        s, _ = game.reset()
+    run, records = Run(env, 1, episodes=episodes, behaviour=policy, per_action=False, seed=seed), []
+    for _ in run:
+        s, over = run.game.reset()[0], False
         while not over:
-            i = run.policy(s)
-            a = game.legal[i]
-            s2, r, terminated, truncated, _ = game.step(i)
-            records.append((s, a, r, s2, terminated))
+            s2, r, terminated, truncated, _ = run.game.step(run.policy(s))
+            records.append((s, run.game.a, r, s2, terminated))
             s, over = s2, terminated or truncated
-
-    run.table()
-    run.learn(episode)
     return records
 
 
@@ -435,28 +403,24 @@ def q_from_records(
     *,
     passes: int = 30,
     gamma: float = 0.99,
-    alpha: Schedule = (0.5, 0.002),
+    alpha: Rate = (0.5, 0.002),
     seed: int = 0,
 ) -> Array:
     """Q-learning is off-policy, so it can learn from old episodes (slides, "Q-Learning")."""
-    run = Run(env, passes, gamma, alpha=alpha, seed=seed)
-    Q, states, actions = run.table(), range(math.prod(run.game.sizes)), run.game.actions
+    run = Run(env, gamma, alpha, episodes=passes, seed=seed)
+    Q, states, actions = run.table, range(math.prod(run.game.sizes)), run.game.actions
     fit = [s in states and s2 in states and a in actions for s, a, _, s2, _ in records]
-    if not fit or not all(fit):
+    if not fit or not all(fit) or not all(math.isfinite(r) for _, _, r, _, _ in records):
         raise ValueError("records must be (s, a, r, s2, terminated) from this env: use record(env)")
-    if not all(math.isfinite(r) for _, _, r, _, _ in records):
-        raise ValueError("records must be of finite rewards: one is infinite or NaN")
     if run.game.mask is not False and "action_mask" in env.reset(seed=int(seed))[1]:
         for s, *_ in records:  # records hold no masks, so only what was played counts as legal
             Q[s] = [-math.inf] * len(actions)
         for s, a, *_ in records:
             Q[s][a] = 0.0
-
-    def one_pass() -> None:
+    for step_size, _ in run:
         for s, a, r, s2, terminated in run.rng.sample(records, len(records)):
-            q_learning_update(Q, s, a, r, s2, terminated, run.rates[0], gamma)
-
-    return run.learn(one_pass)
+            q_learning_update(Q, s, a, r, s2, terminated, step_size, gamma)
+    return run.estimate()
 
 
 def discounted_returns(rewards: Sequence[float], gamma: float, tail: float = 0.0) -> Array:
@@ -480,18 +444,18 @@ class Run:
     def __init__(
         self,
         env: Env,
-        episodes: int,
         gamma: float,
+        alpha: Rate = None,
+        epsilon: Rate = None,  # if none, EPSILON
         *,
-        alpha: Schedule | None = None,
-        epsilon: Schedule | None = None,
+        episodes: int = 10_000,
         tau: float | None = None,  # explore by softmax instead
         behaviour: ArrayLike | None = None,  # or follow this fixed policy[s, a]
-        initial: ArrayLike | None = None,  # the first table, or a number; see first_value
+        initial: ArrayLike | None = None,  # the first table, or a number; 0, except on Bins
         mask: bool | None = None,  # obey info["action_mask"]; if none, everywhere but on Taxi
         seed: int = 0,
         log: Callable[..., Any] | None = None,  # log(episode, score, estimate=f); True stops
-        log_update: Callable[..., Any] | None = None,  # log_update(run, s, a, old, new)
+        log_update: Callable[..., Any] | None = None,  # (run, s, a, old, new), as Q changes
         per_action: bool = True,  # the tables are of Q, not V
     ) -> None:
         if sum(x is not None for x in (epsilon, tau, behaviour)) > 1:
@@ -503,11 +467,10 @@ class Run:
         check(0, 1, gamma=gamma)
         check(1, 10**9, episodes=episodes)
         check(0, 10**18, seed=seed, tau=tau)
-        self.episodes, self.rng = episodes, Random(int(seed))
-        self.log, self.log_update = log, log_update
+        self.episodes, self.rng, self.log = episodes, Random(int(seed)), log
         self.alphas = None if alpha is None else ends("alpha", alpha)
         self.epsilons = ends("epsilon", EPSILON if epsilon is None else epsilon)
-        self.game = game = Game(env, int(seed), mask, per_action, watched=bool(log_update))
+        self.game = game = Game(env, int(seed), mask, per_action)
         self.shape = (*game.sizes, len(game.actions)) if per_action else game.sizes
         if initial is None:
             initial = first_value(env, gamma) if behaviour is None else 0.0
@@ -515,9 +478,9 @@ class Run:
         if first.shape not in ((), self.shape) or not (first < math.inf).all():
             raise ValueError(f"initial must be a number, or numbers of shape {self.shape}")
         flat = (-1, len(game.actions)) if per_action else (-1,)
-        self.first = np.full(self.shape, np.nan_to_num(first, neginf=0)).reshape(flat)
-        self.tables: list[Store] = []
-        self.counts = Store(np.zeros(self.first.shape, int))
+        first = np.full(self.shape, np.nan_to_num(first, neginf=0)).reshape(flat)
+        self.table = Store(first, log_update and functools.partial(log_update, self))
+        self.tables, self.counts = [self.table], Store(np.zeros(first.shape, int))
         self.chances: Callable[[Row, float], Row] = epsilon_greedy
         if tau is not None:
             self.chances = lambda q, _: softmax(q, tau)
@@ -525,23 +488,16 @@ class Run:
             self.chances = self.fixed(behaviour)
         self.act: Act = choose if self.chances is epsilon_greedy else self.draw
 
-    def table(self) -> "Store":
-        report = self.log_update and functools.partial(self.log_update, self)
-        self.tables.append(Store(self.first, report))
-        return self.tables[-1]
-
-    def learn(self, episode: Callable[[], None]) -> Array:
-        """Call `episode` again and again, with `rates` set to its alpha and epsilon."""
+    def __iter__(self) -> Iterator[tuple[Any, float]]:
+        """The alpha and epsilon of each episode."""
         first, last = self.epsilons
-        with new_interface(self.game.env):
-            for k in range(self.episodes):
-                done = k / max(self.episodes - 1, 1)
-                alpha = self.alphas and self.alphas[0] ** (1 - done) * self.alphas[1] ** done
-                self.rates: tuple[Any, float] = alpha, first + (last - first) * min(done / 0.3, 1)
-                episode()
-                if self.log and self.log(k + 1, self.game.score, estimate=self.estimate):
-                    break
-        return self.estimate()
+        for k in range(self.episodes):
+            done = k / max(self.episodes - 1, 1)
+            alpha = self.alphas and self.alphas[0] ** (1 - done) * self.alphas[1] ** done
+            self.rates = alpha, first + (last - first) * min(done / 0.3, 1)
+            yield self.rates
+            if self.log and self.log(k + 1, self.game.score, estimate=self.estimate):
+                return
 
     def estimate(self) -> Array:
         """The table so far, with an axis per counter. An action that was never legal is -inf."""
@@ -584,7 +540,7 @@ class Run:
 class Store(dict):
     """A table whose rows are lists, which for one entry at a time are faster than arrays.
 
-    table[s] is the row of state s, and table[s, legal] is the part of it for those actions.
+    table[s] is the row of state s, and table[s, legal] is a view of it for those actions.
     """
 
     def __init__(self, first: Array, report: Callable | None = None) -> None:
@@ -592,8 +548,13 @@ class Store(dict):
 
     def __missing__(self, key: Any) -> Any:
         if isinstance(key, tuple):
-            return LegalRow(self, *key)
-        return self.setdefault(key, self.first[key].tolist())
+            s, legal = key
+            row = self[s]
+            return Hooked([row[a] for a in legal], lambda i, _, new: row.__setitem__(legal[i], new))
+        row = self.first[key].tolist()
+        if self.report:
+            row = Hooked(row, functools.partial(self.report, key))
+        return self.setdefault(key, row)
 
     def array(self) -> Array:
         result = self.first.copy()
@@ -602,17 +563,17 @@ class Store(dict):
         return result
 
 
-class LegalRow(list):
-    """A row with only the legal actions in it. What is written here goes into the whole row."""
+class Hooked(list):
+    """A row that calls hook(i, old, new) after each write."""
 
-    def __init__(self, table: Store, s: int, legal: tuple[int, ...]) -> None:
-        self.row, self.s, self.legal, self.report = table[s], s, legal, table.report
-        super().__init__([self.row[a] for a in legal])
+    def __init__(self, row: Row, hook: Callable) -> None:
+        self.extend(row)
+        self.hook = hook
 
     def __setitem__(self, i: Any, new: Any) -> None:
-        self.row[self.legal[i]] = new
-        if self.report:
-            self.report(self.s, self.legal[i], self[i], new)
+        old = self[i]
+        list.__setitem__(self, i, new)
+        self.hook(i, old, new)
 
 
 class Game(gym.Env):
@@ -621,19 +582,22 @@ class Game(gym.Env):
     Where some actions are illegal, the state is (s, legal), and action i stands for legal[i].
     """
 
-    def __init__(
-        self, env: Env, seed: int, mask: bool | None, per_action: bool, watched: bool
-    ) -> None:
-        self.first_action, self.actions = action_numbers(env.action_space)
-        if isinstance(env.observation_space, spaces.Dict):
+    def __init__(self, env: Env, seed: int, mask: bool | None, per_action: bool) -> None:
+        space = env.action_space
+        if not isinstance(space, spaces.Discrete):
+            advice = "use environments.NumberedActions(env)"
+            if isinstance(space, spaces.Box):
+                advice = "use gym.wrappers.DiscretizeAction(env, 5)"
+            raise ValueError(f"a table needs Discrete actions, not {space}: {advice}")
+        self.first_action, self.actions = int(space.start), tuple(range(space.n))
+        if isinstance(env.observation_space, spaces.Dict | spaces.MultiBinary):
             env = gym.wrappers.FlattenObservation(env)
         self.lows, self.sizes = counters(env.observation_space)
         if math.prod(self.sizes) * len(self.actions) > 20_000_000:
             advice = "use fewer bins or a smaller observation, or else dqn.py"
             raise ValueError(f"the table would have over 20,000,000 entries: {advice}")
-        self.env, self.seed, self.per_action, self.watched = env, seed, per_action, watched
-        advice_only = mask is None and isinstance(env.unwrapped, TaxiEnv)
-        self.mask = False if advice_only else mask
+        self.env, self.seed, self.per_action = env, seed, per_action
+        self.mask = bool(mask) if isinstance(env.unwrapped, TaxiEnv) else mask  # there it is advice
         self.limit = math.inf if has_time_limit(env) else PATIENCE
         self.episode, self.score = 0, 0.0
         self.numbers: dict[Any, int] = {}
@@ -641,14 +605,23 @@ class Game(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         self.episode, self.t, self.score, self.terminated = self.episode + 1, 0, 0.0, False
-        observation, info = self.env.reset(seed=self.seed if self.episode == 1 else None)
-        if self.mask and "action_mask" not in info:
-            raise ValueError("this environment gives no action_mask: leave mask out")
+        try:
+            observation, info = self.env.reset(seed=self.seed if self.episode == 1 else None)
+            if "action_mask" not in info and self.mask:
+                raise ValueError("this environment gives no action_mask: leave mask out")
+        except (TypeError, ValueError):
+            refuse_old_interface(self.env.unwrapped)
+            raise
         return self.observe(observation, info, truncated=False), info
 
     def step(self, i: int) -> tuple[Any, float, bool, bool, dict]:
-        action = self.first_action + self.legal[i]
-        observation, reward, self.terminated, truncated, info = self.env.step(action)
+        self.a = self.legal[i]
+        try:
+            outcome = self.env.step(self.first_action + self.a)
+            observation, reward, self.terminated, truncated, info = outcome
+        except ValueError:
+            refuse_old_interface(self.env.unwrapped)
+            raise
         self.r = r = float(reward)
         self.t += 1
         self.score += r
@@ -675,7 +648,7 @@ class Game(gym.Env):
                 self.ever_legal[self.s].update(self.legal)
         elif self.s in self.ever_legal and not self.terminated:
             self.ever_legal[self.s].update(self.actions)
-        if self.watched or (self.per_action and len(self.legal) < len(self.actions)):
+        if self.per_action and len(self.legal) < len(self.actions):
             return self.s, self.legal
         return self.s
 
@@ -685,10 +658,8 @@ class Game(gym.Env):
             index = values - self.lows
             if ((index >= 0) & (index < self.sizes) & (index == index.round())).all():
                 return int(np.ravel_multi_index(tuple(index.astype(int)), self.sizes))
-        fault = (
-            f"the observation {observation} {self.when()} is not in {self.env.observation_space}"
-        )
-        raise ValueError(f"{fault}: mend the one or the other")
+        space = self.env.observation_space
+        raise ValueError(f"the observation {observation} {self.when()} is outside {space}")
 
     def when(self) -> str:
         return f"at step {self.t} of episode {self.episode}"
@@ -707,9 +678,8 @@ class Bins(gym.ObservationWrapper):
             raise ValueError(f"bins are for a Box of numbers, not {box}: leave them out")
         if not isinstance(bins, numbers.Integral) or not 2 <= bins <= 10**6:
             raise ValueError(f"bins must be a whole number from 2 to 1,000,000, not {bins}")
-        with new_interface(env):
-            observations, mean_reward = random_play(env)
-        self.mean_reward: float = mean_reward
+        observations, rewards = random_play(env)
+        self.mean_reward: float = float(np.mean(rewards))
         bounds = np.array([box.low.ravel(), box.high.ravel()], float)
         unbounded = abs(bounds) > 1e18  # the largest float or integer often stands for infinity
         bounds[unbounded] = np.quantile(observations, [0.01, 0.99], axis=0)[unbounded]
@@ -723,22 +693,20 @@ class Bins(gym.ObservationWrapper):
         return tuple(map(bisect.bisect, self.edges, values))
 
 
-def random_play(env: Env, steps: int = 5000) -> tuple[list[Array], float]:
-    """Its observations and its mean reward. The seed is fixed, so the bins are always the same."""
-    actions = copy.deepcopy(env.action_space)
-    actions.seed(0)
-    seen, total, info = [], 0.0, env.reset(seed=0)[1]
-    for step in range(1, steps + 1):
-        mask = np.asarray(info["action_mask"], np.int8) if "action_mask" in info else None
-        observation, r, terminated, truncated, info = env.step(actions.sample(mask))
+def random_play(env: Env) -> tuple[Array, list[float]]:
+    """The observations and rewards of 5,000 steps or more. A fixed seed keeps the bins the same."""
+    seen, rewards = [], list[float]()
+
+    def keep(observation: Any) -> Any:
         seen.append(np.array(observation, float).ravel())
-        total += r
-        if not math.isfinite(r + seen[-1].sum()):
-            name, value = ("observation", observation) if math.isfinite(r) else ("reward", r)
-            raise ValueError(f"the {name} is {value} at step {step} of random play: make it finite")
-        if terminated or truncated:
-            info = env.reset()[1]
-    return seen, total / steps
+        if not np.isfinite(seen[-1]).all():
+            raise ValueError(f"the observation is {observation} {run.game.when()}: make it finite")
+        return 0
+
+    run = Run(gym.wrappers.TransformObservation(env, keep, spaces.Discrete(1)), gamma=1)
+    while len(rewards) < 5000:
+        rewards += play(run.game, run.policy)[1]
+    return np.array(seen), rewards
 
 
 def first_value(env: Env, gamma: float) -> float:
@@ -759,8 +727,6 @@ def counters(space: gym.Space) -> tuple[list[int], tuple[int, ...]]:
         return [int(space.start)], (int(space.n),)
     if isinstance(space, spaces.MultiDiscrete):
         return space.start.ravel().tolist(), tuple(space.nvec.ravel().tolist())
-    if isinstance(space, spaces.MultiBinary):
-        return [0] * math.prod(space.shape), (2,) * math.prod(space.shape)
     if isinstance(space, spaces.Box) and space.dtype.kind in "iub":
         sizes = space.high.astype(float) - space.low + 1
         return space.low.astype(int).ravel().tolist(), tuple(map(int, sizes.flat))
@@ -770,49 +736,28 @@ def counters(space: gym.Space) -> tuple[list[int], tuple[int, ...]]:
     raise ValueError(f"a table needs whole numbers, not this {type(space).__name__}: {advice}")
 
 
-def action_numbers(space: gym.Space) -> tuple[int, tuple[int, ...]]:
-    """The environment's first action, and our own numbers for them all, which start at 0."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.start), tuple(range(space.n))
-    advice = "number them with gym.wrappers.TransformAction"
-    if isinstance(space, spaces.Box):
-        advice = "use gym.wrappers.DiscretizeAction(env, 5)"
-    if isinstance(space, spaces.MultiDiscrete):
-        split = f"np.add({space.start.tolist()}, np.unravel_index(a, {space.nvec.tolist()}))"
-        numbered = f"gym.spaces.Discrete({space.nvec.prod()})"
-        advice = f"use gym.wrappers.TransformAction(env, lambda a: {split}, {numbered})"
-    raise ValueError(f"a table needs Discrete actions, not {type(space).__name__}: {advice}")
-
-
 def has_time_limit(env: Any) -> bool:
     if isinstance(env, gym.Wrapper):
         return isinstance(env, gym.wrappers.TimeLimit) or has_time_limit(env.env)
     return (getattr(env, "max_steps", None) or math.inf) < math.inf  # as mdp.Simulator has
 
 
-@contextlib.contextmanager
-def new_interface(env: Env) -> Iterator[None]:
-    """If play fails because of the old Gym interface, say so. Other errors pass as they are."""
-    try:
-        yield
-    except Exception as error:
-        inner, old = env.unwrapped, False
-        with contextlib.suppress(Exception):
-            start = inner.reset()
-            old = not (isinstance(start, tuple) and isinstance(start[-1], dict))
-            old = old or not inspect.signature(inner.reset).parameters
-            old = old or len(inner.step(inner.action_space.sample())) == 4
-        if not old:
-            raise
+def refuse_old_interface(env: Env) -> None:
+    """After play has failed: if the old Gym interface is the cause, say so."""
+    old = not inspect.signature(env.reset).parameters
+    with contextlib.suppress(Exception):
+        start = env.reset()
+        old = old or not (isinstance(start, tuple) and isinstance(start[-1], dict))
+        old = old or len(env.step(env.action_space.sample())) == 4
+    if old:
         reset = "reset(self, *, seed=None, options=None) must return (observation, info)"
         step = "step must return (observation, reward, terminated, truncated, info)"
-        raise ValueError(f"this is the old Gym interface: {reset}, and {step}") from error
+        raise ValueError(f"this is the old Gym interface: {reset}, and {step}")
 
 
 def ends(name: str, schedule: Any) -> tuple[float, float]:
     first, last = (schedule, schedule) if np.ndim(schedule) == 0 else schedule
-    for value in (first, last):
-        check(0, 1, **{name: value})
+    check(0, 1, **{name: first, f"the last {name}": last})
     if name == "alpha" and not first * last > 0:
         raise ValueError("alpha must be above 0, or nothing is learned")
     return float(first), float(last)
@@ -828,10 +773,8 @@ if __name__ == "__main__":
     try:
         from experiment.demos import command
     except ModuleNotFoundError:
-        command = None  # type: ignore[assignment]
-    if command is not None:
-        command("tabular", sys.modules[__name__])
-    elif sys.argv[1:]:
-        sys.exit("error: flags need experiment/ and environments.py: copy them beside this file")
-    else:
+        if sys.argv[1:]:
+            sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
+    else:
+        command("tabular", sys.modules[__name__])

@@ -115,14 +115,12 @@ def planning():
 
 def control():
     """The TD control methods at their defaults, with the greedy policy scored exactly."""
-    from experiment.demos.scoring import QuickToy
-
     tasks = ("FrozenLake-v1", 100, {}), ("Taxi-v4", 200, {})
     for task, limit, settings in (*tasks, ("CliffWalking-v1", 200, {"epsilon": 0.1})):
-        env = gym.make(task)
-        world = mdp.from_gym(env)
+        world = mdp.from_gym(gym.make(task))
+        env = mdp.Simulator(world, gym.spec(task).max_episode_steps)
         for method in TD:
-            tables = [method(QuickToy(env), seed=seed, **settings) for seed in SEEDS]
+            tables = [method(env, mask=False, seed=seed, **settings) for seed in SEEDS]
             values = [mdp.evaluate_policy(world, Q.argmax(1), 1, horizon=limit) for Q in tables]
             scores = np.round(values @ world.start, 3)
             print(f"{task}, {method.__name__}: median {np.median(scores)} of {scores}", flush=True)

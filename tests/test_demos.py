@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import mdp
 import tabular
-from experiment.demos.scoring import QuickToy
 
 ROOT = Path(__file__).resolve().parent.parent
 TASK = """
@@ -152,6 +152,18 @@ def test_an_agent_that_only_arrives_sooner_is_not_called_a_failure(run, undrawn)
     assert "random play scores 1.0000" in printed and "its rewards come sooner" in printed
 
 
+def test_a_task_that_is_costly_to_score_is_scored_less_often(run, undrawn, monkeypatch):
+    sweeps, real = [], mdp.evaluation_sweeps
+    monkeypatch.setattr(mdp, "evaluation_sweeps", lambda *x, **y: sweeps.append(1) or real(*x, **y))
+    counts = []
+    for walls in (0, 1700):
+        Path("my.txt").write_text("SG" + "#" * walls)
+        assert "exactly 1.0000" in run("tabular.py map my.txt --episodes 100")
+        counts.append(len(sweeps))
+        sweeps.clear()
+    assert counts[0] > 50 and counts[1] < 10
+
+
 def test_an_edited_copy_runs_its_own_code(run, undrawn, tmp_path):
     text = (ROOT / "mdp.py").read_text(encoding="utf-8")
     Path("mine.py").write_text(text.replace("(21, 10)", "(21, 20)"), encoding="utf-8")
@@ -160,11 +172,10 @@ def test_an_edited_copy_runs_its_own_code(run, undrawn, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v4", "CliffWalking-v1"])
-def test_the_quick_stand_in_plays_the_same_games(name):
-    env = gym.make(name)
-    real, quick = (
-        tabular.sarsa(x, episodes=30, epsilon=0.2, initial=1) for x in (env, QuickToy(env))
-    )
+def test_the_simulator_plays_the_same_games_as_gymnasium(name):
+    env, settings = gym.make(name), {"episodes": 30, "epsilon": 0.2, "initial": 1, "mask": False}
+    simulator = mdp.Simulator(mdp.from_gym(env), env.spec.max_episode_steps)
+    real, quick = (tabular.sarsa(x, **settings) for x in (env, simulator))
     assert np.array_equal(real, quick)
 
 

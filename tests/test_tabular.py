@@ -4,9 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import environments
 import mdp
 import tabular
-from experiment.demos.scoring import QuickToy
 
 TD = [tabular.q_learning, tabular.sarsa, tabular.expected_sarsa, tabular.double_q_learning]
 CONTROL = [*TD, tabular.mc_control]
@@ -155,7 +155,7 @@ def test_maximisation_bias():
 
 def test_prediction_nears_the_exact_values():
     world = mdp.from_gym(gym.make("FrozenLake-v1"))
-    env, policy = QuickToy(gym.make("FrozenLake-v1")), mdp.uniform_policy(world)
+    env, policy = mdp.Simulator(world, 100), mdp.uniform_policy(world)
     V = mdp.evaluate_policy(world, policy, 0.99)
     assert tabular.mc_prediction(env, policy) == pytest.approx(V, abs=0.06)
     for lam in (0, 0.7):
@@ -197,7 +197,9 @@ def test_q_learning_finds_q_star_from_random_play():
 
 def test_on_the_cliff_q_learning_takes_the_edge_and_sarsa_does_not():
     env = gym.make("CliffWalking-v1")
-    tables = [method(QuickToy(env), episodes=1000, epsilon=0.1) for method in TD[:2]]
+    tables = [
+        method(mdp.Simulator(mdp.from_gym(env)), episodes=1000, epsilon=0.1) for method in TD[:2]
+    ]
     edge, safe = (
         mdp.evaluate_policy(mdp.from_gym(env), Q.argmax(axis=1), 1, horizon=99)[36] for Q in tables
     )
@@ -366,7 +368,7 @@ def test_the_advice_for_several_actions_at_once_works():
     env.action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, 0])
     with pytest.raises(ValueError, match="MultiDiscrete") as error:
         tabular.q_learning(env)
-    wrapped = eval(str(error.value).split(": use ")[1])
+    wrapped = eval(str(error.value).split(": use ")[1], {"environments": environments, "env": env})
     assert tabular.evaluate(wrapped, tabular.q_learning(wrapped, episodes=100)).mean() == 1
 
 

@@ -29,17 +29,17 @@ def compare(
     """The slides' two panels, with a curve per player. Every player meets the same arms."""
     means = bandits.testbed(runs, arms, mean=mean, seed=seed)
     top, bottom = figure.subplots(2, sharex=True)
-    for (method, settings), style in zip(players, shared.styles(), strict=False):
+    for method, settings in players:
         curves = method(means, steps, **settings, drift=drift, seed=seed)
         reward, optimal = (curve.mean(axis=1) for curve in curves)
         words = [f"{name}={'1/n' if value is None else value}" for name, value in settings.items()]
         name = "LCB" if settings.get("c", 0) < 0 else method.__name__.replace("ucb", "UCB")
         label, t = f"{name.replace('_', '-')}: {', '.join(words)}", np.arange(1, steps + 1)
-        top.plot(t, reward, linewidth=0.9, label=label, **style)
-        bottom.plot(t, 100 * optimal, linewidth=0.9, **style)
+        colour = top.plot(t, reward, linewidth=0.9, label=label)[0].get_color()
+        bottom.plot(t, 100 * optimal, linewidth=0.9)
         if settings.get("epsilon"):
             ceiling = 100 * (1 - settings["epsilon"] * (1 - 1 / arms))
-            bottom.axhline(ceiling, c=style["color"], ls=":", label=f"its ceiling, {ceiling:.1f}%")
+            bottom.axhline(ceiling, c=colour, ls=":", label=f"its ceiling, {ceiling:.1f}%")
         last = slice(-max(steps // 10, 1), None)
         print(f"  {label:<52}{reward[last].mean():7.3f} a step,{optimal[last].mean():6.1%} optimal")
     best = mean + bandits.expected_best(arms) * np.sqrt(1 + drift**2 * np.arange(steps))
@@ -95,9 +95,7 @@ def optimism(
     **options: Any,
 ) -> None:
     """Greedy from an optimistic and a pessimistic start, against epsilon-greedy from 0."""
-    figure.suptitle(
-        "A high first Q makes greedy play try every arm; a low one keeps it on its first"
-    )
+    figure.suptitle("A high first Q makes greedy play try every arm; a low one keeps it on one")
     starts = [(0.0, Q) for Q in initial] + [(e, 0.0) for e in epsilon]
     settings = [{"epsilon": e, "initial": Q, "alpha": a} for a in alpha for e, Q in starts]
     compare(figure, [(bandits.epsilon_greedy, one) for one in settings], **options)
@@ -132,11 +130,11 @@ def baseline(figure: Figure) -> None:
     """The variance of the sampled gradient, against the baseline."""
     pi, q, axes = np.array([0.5, 0.3, 0.2]), np.array([1.0, 2.0, 3.0]), figure.subplots()
     grid = np.linspace(-0.5, 4, 100)
-    axes.plot(grid, [bandits.gradient_variance(pi, q, b) for b in grid], color="grey")
+    axes.plot(grid, [bandits.gradient_variance(pi, q, b) for b in grid], "-", color="grey")
     marks = {"none": 0, "mean reward J": pi @ q, "optimal": bandits.optimal_baseline(pi, q)}
-    for (name, b), colour in zip(marks.items(), shared.COLOURS, strict=False):
+    for name, b in marks.items():
         variance = bandits.gradient_variance(pi, q, b)
-        axes.plot(b, variance, "o", color=colour, label=f"{name}: b = {b:.4f}")
+        axes.plot(b, variance, "o", label=f"{name}: b = {b:.4f}")
         print(f"  {name:<14} b = {b:.4f}, variance {variance:.4f}")
     axes.set(xlabel="baseline b", ylabel="variance of the gradient", title=f"pi = {pi}, q* = {q}")
     figure.suptitle("The mean reward is nearly the baseline that makes the gradient least noisy")

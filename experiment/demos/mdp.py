@@ -25,8 +25,6 @@ def solve(
 ) -> tuple[Array, Array]:
     """Value iteration, after showing it if that was asked for."""
     if watch or gif:
-        if world.cells is None:
-            raise ValueError("there is no grid to draw in this world: leave out --watch and --gif")
         watch_sweeps(world, gamma, order, gif)
     return mdp.value_iteration(world, gamma, in_place=order)
 
@@ -131,9 +129,8 @@ def own_map(
 ) -> None:
     """A grid of your own, from FILE."""
     world = mdp.from_map(file, slip, step_reward)
-    panel = show(
-        f"slip {slip:g}, step reward {step_reward:g}", world, *solve(world, gamma, **options)
-    )
+    V, policy = solve(world, gamma, **options)
+    panel = show(f"slip {slip:g}, step reward {step_reward:g}", world, V, policy)
     grids.draw(figure, f"The best moves from every cell, at γ = {gamma:g}", [panel])
 
 

@@ -3,23 +3,18 @@
 import argparse
 import inspect
 import io
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
-from experiment import files, terminal
+from experiment import files, plots, terminal
 
 Demo = Callable[..., Any]
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]  # Okabe-Ito
-
-
-def styles() -> Iterator[dict[str, Any]]:
-    """A look for each curve: the colours, and then the colours again with dashes."""
-    for dashes, colour in itertools.cycle(itertools.product(["-", "--", "-."], COLOURS)):
-        yield {"color": colour, "linestyle": dashes}
+STYLES = cycler(linestyle=["-", "--", "-."]) * cycler(color=plots.COLOURS)  # one for each curve
 
 
 def parse(parser: terminal.Parser, demos: Sequence[Demo], usual: str) -> dict[str, Any]:
@@ -53,17 +48,18 @@ def text_of(file: str) -> str:
         raise argparse.ArgumentTypeError(f"cannot read {file} ({reason}): {advice}") from error
 
 
+@rc_context({"axes.prop_cycle": STYLES})
 def run(
     parser: terminal.Parser,
     chapter: str,
     demos: Sequence[Demo],
     flags: dict[str, Any],
-    helper: Demo | None = None,  # the function to which demos hand their **options
+    helper: Demo,  # the function to which demos hand their **options
 ) -> None:
     """Run the demo that the flags name, or else all of these. Every flag must have a use."""
     name, out = flags.pop("demo", None), flags.pop("out", Path("figures"))
     demos = [demo for demo in demos if name in (None, name_of(demo))]
-    plan = {demo: flags.keys() & parameters(demo, helper) for demo in demos}
+    plan = {demo: [x for x in flags if x in parameters(demo, helper)] for demo in demos}
     unused = sorted(set(flags).difference(*plan.values()))
     if unused:
         shown = "a FILE" if unused[0] == "file" else terminal.flag(unused[0])
@@ -76,7 +72,7 @@ def run(
     for demo, used in plan.items():
         print(f"{name_of(demo)}: {demo.__doc__}")
         figure = Figure(figsize=(8, 6.5), layout="constrained")
-        demo(figure, **{name: flags[name] for name in flags if name in used})
+        demo(figure, **{name: flags[name] for name in used})
         if figure.axes:
             print(f"  figure: {save(figure, out, f'{chapter}-{name_of(demo)}')}")
 
@@ -85,9 +81,9 @@ def name_of(demo: Demo) -> str:
     return demo.__name__.removeprefix("own_")  # own_map leaves the builtin alone
 
 
-def parameters(demo: Demo, helper: Demo | None) -> set[str]:
+def parameters(demo: Demo, helper: Demo) -> set[str]:
     names = set(inspect.signature(demo).parameters)
-    if helper and "options" in names:
+    if "options" in names:
         names.update(inspect.getfullargspec(helper).kwonlyargs)
     return names
 

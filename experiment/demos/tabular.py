@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import RecordEpisodeStatistics
+from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 from matplotlib.figure import Figure
 
 import mdp
 import tabular
 from experiment import terminal
-from experiment.demos import grids, scoring, shared
-from experiment.demos.shared import COLOURS, number
+from experiment.demos import grids, shared
+from experiment.demos.shared import number
 from experiment.demos.watch import updates
 from mdp import Array
 
@@ -29,13 +29,13 @@ METHODS: dict[str, Callable[..., Any]] = {
     "monte-carlo": tabular.mc_control,
 }
 TD = tuple(METHODS)[:4]
+GAMES = 300  # for a score with no model
 
 
 def trials(methods: Sequence[str], settings: dict[str, Any]) -> Iterator[tuple[str, str, dict]]:
     """Each method with each combination of the flags' values, and a label for it."""
-    lists = {
-        name: x if isinstance(x, list) else [x] for name, x in settings.items() if x is not None
-    }
+    given = {name: x for name, x in settings.items() if x is not None}
+    lists = {name: x if isinstance(x, list) else [x] for name, x in given.items()}
     for method, *values in itertools.product(methods, *lists.values()):
         chosen = dict(zip(lists, values, strict=True))
         words = [f"{name}={x}" for name, x in chosen.items() if isinstance(settings[name], list)]
@@ -43,19 +43,28 @@ def trials(methods: Sequence[str], settings: dict[str, Any]) -> Iterator[tuple[s
 
 
 class Log:
-    """Shows progress, and keeps every score and 50 points of (episode, measure of the table)."""
+    """Shows progress, and keeps points of (episode, recent mean score, measure of the table)."""
 
-    def __init__(self, label: str, episodes: int, measure: Callable[[Array], float]) -> None:
+    def __init__(self, label: str, episodes: int, measure: Callable, points: int = 50) -> None:
         self.label, self.episodes, self.measure = label, episodes, measure
-        self.scores: list[float] = []
-        self.points: list[tuple[int, float]] = []
+        self.every, self.scores = math.ceil(episodes / points), list[float]()
+        self.points: list[tuple[int, float, float]] = []
 
     def __call__(self, episode: int, score: float, estimate: Callable[[], Array]) -> None:
         self.scores.append(score)
-        if episode % math.ceil(self.episodes / 50) == 0 or episode == self.episodes:
-            self.points.append((episode, self.measure(estimate())))
+        if episode % self.every == 0 or episode == self.episodes:
+            recent = float(np.mean(self.scores[-self.every :]))
+            self.points.append((episode, recent, self.measure(estimate())))
             if sys.stdout.isatty():
                 print(f"  {self.label}: {episode / self.episodes:.0%}", end="\r", flush=True)
+
+
+def simulated(env: Any) -> Any:
+    """Gymnasium's own tasks, from their table: a seed gives the same games, but much faster."""
+    known = type(env.unwrapped) in (CliffWalkingEnv, FrozenLakeEnv, TaxiEnv)
+    if known and env.spec and not mdp.beyond_model(env):
+        return mdp.Simulator(mdp.from_gym(env), env.spec.max_episode_steps)
+    return env
 
 
 def compare(
@@ -78,59 +87,70 @@ def compare(
 ) -> dict[str, Array]:
     """Train each method. Plot its scores while it explores, and score its greedy policy."""
     if target_policy and list(method) != ["expected-sarsa"]:
-        raise ValueError(
-            "--target-policy has no effect on this method: add --method expected-sarsa"
-        )
+        raise ValueError("--target-policy has no effect here: add --method expected-sarsa")
     if random and (epsilon or tau):
         raise ValueError("--random takes the place of --epsilon and --tau: give only one")
+    game = simulated(env)
+    world: Any = game.world if isinstance(game, mdp.Simulator) else None
+    if world and not mask and world.legal.all():  # then masks say nothing, and cost time
+        env, mask = game, False
     settings = dict(gamma=gamma, alpha=alpha, epsilon=1 if random else epsilon, tau=tau)
     settings |= dict(initial=initial, target_policy=target_policy, mask=mask, seed=seed)
-    judge = scoring.Judge(env, functools.partial(tabular.evaluate, seed=seed + 1, mask=mask))
-    world, floor, tables = judge.world, judge.random(), dict[str, Array]()
-    if (watch or gif) and (not world or world.cells is None):
-        raise ValueError("there is no grid to draw in this task: leave out --watch and --gif")
-    game: Any = scoring.QuickToy(env) if scoring.is_toy(env) and not mask else env
-    if not world:
-        game = RecordEpisodeStatistics(env, stats_key="curve")
-    top, bottom = figure.subplots(2, sharex=True)
-    references = {"random play": floor} | ({"optimum": judge.best()} if world else {})
-    for (name, label, chosen), style in zip(
-        trials(method, settings), shared.styles(), strict=False
-    ):
-        log = Log(label, episodes, judge.greedy if world else lambda _: game.episode_lengths)
-        learn = functools.partial(METHODS[name], game, episodes=episodes, log=log, **chosen)
+    play = functools.partial(tabular.evaluate, env, episodes=GAMES, seed=seed + 1, mask=mask)
+    panels = figure.subplots(2 if world else 1, sharex=True, squeeze=False)[:, 0]
+    if world:
+        limit = game.max_steps if game.max_steps < math.inf else 200
+        # An exact score takes a sweep for each step of the limit, so a large task gets fewer.
+        points = int(np.clip(4e7 / (limit * len(world.prob)), 4, 50))
+        exactly = functools.partial(exact_score, world, limit)
+        best = world.start @ mdp.value_iteration(world, 1, horizon=limit)[0]
+        references = {"random play": exactly(mdp.uniform_policy(world)), "optimum": best}
+        panels[1].set(ylabel=f"greedy policy's exact score\nwithin {limit} steps")
+    else:
+        references, points = {"random play": play().mean()}, 50
+    tables: dict[str, Array] = {}
+    for name, label, chosen in trials(method, settings):
+        log = Log(label, episodes, lambda Q: exactly(Q.argmax(axis=1)) if world else 0, points)
+        learn = functools.partial(METHODS[name], env, episodes=episodes, log=log, **chosen)
         shown = (watch or gif) and not tables
         Q = tables[label] = updates(learn, label, world, chosen["gamma"], gif) if shown else learn()
-        blocks, score = np.array_split(log.scores, min(episodes, 50)), judge.greedy(Q)
-        ends = np.cumsum([len(block) for block in blocks])
-        top.plot(ends, [block.mean() for block in blocks], label=label, **style)
-        bottom.plot(*np.transpose(log.points), **style)
-        greedy = f"over {scoring.GAMES} episodes, {number(score)}"
+        played, exploring, greedy = np.transpose(log.points)
+        for axes, scores in zip(panels, (exploring, greedy), strict=False):
+            axes.plot(played, scores, label=label)
+        score = greedy[-1] if world else play(Q).mean()
+        result = f"over {GAMES} episodes, {number(score)}"
         if world:
-            greedy = f"exactly {number(score)} (optimum {number(references['optimum'])})"
-        exploring = number(blocks[-1].mean())
-        print(f"  {label:<16} last episodes, exploring {exploring}; greedy, {greedy}")
-        if score <= floor:
-            print(f"    {judge.verdict(Q, chosen['gamma'])}")
-    print(f"  random play scores {number(floor)}")
-    top.set(ylabel="mean score\nwhile exploring")
-    bottom.set(xlabel="episode", ylabel="steps in that episode")
-    if world:
-        bottom.set(ylabel=f"greedy policy's exact score\nwithin {judge.limit} steps")
-    mark(figure, [top, bottom] if world else [top], references)
+            result = f"exactly {number(score)} (optimum {number(best)})"
+        print(f"  {label:<16} last episodes, exploring {number(exploring[-1])}; greedy, {result}")
+        if score <= references["random play"]:
+            print(f"    {verdict(*(play(x, gamma=chosen['gamma']).mean() for x in (Q, 0.0)))}")
+    print(f"  random play scores {number(references['random play'])}")
+    mark(figure, panels, references)
     return tables
 
 
-def mark(figure: Any, panels: list, references: dict[str, float]) -> None:
+def exact_score(world: mdp.World, limit: int, policy: Array) -> float:
+    return float(world.start @ mdp.evaluate_policy(world, policy, 1, horizon=limit))
+
+
+def verdict(ours: float, chance: float) -> str:
+    """From discounted scores, where random play scores as much but may only have taken longer."""
+    if ours > chance:
+        return f"but its rewards come sooner: discounted, {ours:.3g} to random play's {chance:.3g}"
+    return 'that is no better than random play: see "If it does not learn" in docs/tables.md'
+
+
+def mark(figure: Any, panels: Array, references: dict[str, float]) -> None:
     for axes in panels:
         for (name, score), dashes in zip(references.items(), [":", "--"], strict=False):
-            label = f"{name}, {terminal.score_text(score)}" if axes is panels[-1] else None
-            axes.axhline(score, color="grey", linestyle=dashes, label=label)
+            axes.axhline(score, c="grey", ls=dashes, label=f"{name}, {terminal.score_text(score)}")
         if references["random play"] < -150 < references.get("optimum", -math.inf):
             axes.set_yscale("symlog", linthresh=20)  # early disasters would flatten the rest
             axes.set_ylim(2 * references["random play"], max(references["optimum"], 0) + 10)
             axes.yaxis.set_major_formatter("{x:g}")
-    figure.legend(loc="outside lower center", ncols=3, fontsize="small")
+    panels[0].set(ylabel="mean score\nwhile exploring")
+    panels[-1].set(xlabel="episode")
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, fontsize="small")
 
 
 def control(
@@ -157,25 +177,19 @@ def cliff(figure: Any, **options: Any) -> None:
     """Q-learning walks along the edge; SARSA, which allows for its own slips, keeps away."""
     figure.set_figheight(7.5)
     figure.suptitle("Q-learning finds the shortest path; SARSA falls less often while it explores")
-    (curves, picture), env = (
-        figure.subfigures(2, height_ratios=[2.5, 1]),
-        shared.make("CliffWalking"),
-    )
+    curves, picture = figure.subfigures(2, height_ratios=[2.5, 1])
     usual: dict[str, Any] = {"method": ["q-learning", "sarsa"], "episodes": 3000}
     if not options.keys() & {"tau", "random"}:
-        usual["epsilon"] = (
-            0.1  # from an epsilon of 1, SARSA is slow to unlearn its fear of the goal
-        )
-    tables = compare(curves, env, **usual | options)
-    axes = picture.subplots()
-    for i, ((label, Q), style) in enumerate(zip(tables.items(), shared.styles(), strict=False)):
+        usual["epsilon"] = 0.1  # from 1, SARSA is slow to unlearn its fear of the goal
+    env, axes = shared.make("CliffWalking"), picture.subplots()
+    for i, (label, Q) in enumerate(compare(curves, env, **usual | options).items()):
         path, cells = [env.reset()[0]], np.array([*"." * 36, "S", *"#" * 10, "G"])
         while path[-1] != 47 and len(path) < 48:
             path.append(env.step(Q[path[-1]].argmax())[0])
         cells[path[1:-1]] = ["^>v<"[Q[s].argmax()] for s in path[1:-1]]
         print(f"  {label}:", *("    " + " ".join(row) for row in cells.reshape(4, 12)), sep="\n")
         rows, columns = np.array(np.divmod(path, 12)) + 1 + 0.08 * i
-        axes.plot(columns, rows, linewidth=2, **style)
+        axes.plot(columns, rows, linewidth=2)
     axes.fill_between([1.5, 11.5], 3.5, 4.5, color="lightgrey")
     for column, name in ((1, "start"), (6.5, "cliff"), (12, "goal")):
         axes.text(column, 4.4, name, ha="center")
@@ -190,11 +204,7 @@ def grid(figure: Figure, **options: Any) -> None:
 
 
 def own_map(
-    figure: Figure,
-    file: str,
-    slip: float = 0.0,
-    step_reward: float = 0.0,
-    **options: Any,
+    figure: Figure, file: str, slip: float = 0.0, step_reward: float = 0.0, **options: Any
 ) -> None:
     """Q-learning on a grid of your own, from FILE."""
     world = mdp.from_map(file, slip, step_reward)
@@ -243,18 +253,19 @@ def prediction(
     seed: int = 0,
 ) -> None:
     """The value of random play on FrozenLake: Monte Carlo against TD(lambda)."""
-    env, policy, axes = shared.make("FrozenLake-v1"), np.full((16, 4), 0.25), figure.subplots()
+    env, axes = simulated(shared.make("FrozenLake-v1")), figure.subplots()
+    policy = mdp.uniform_policy(env.world)
     runs = [*trials(["monte-carlo"], {"gamma": gamma})]
     runs += trials(["td"], {"lam": [*lam], "alpha": alpha, "gamma": gamma})
-    for (name, label, chosen), style in zip(runs, shared.styles(), strict=False):
-        exact = mdp.evaluate_policy(mdp.from_gym(env), policy, chosen["gamma"])
+    for name, label, chosen in runs:
+        exact = mdp.evaluate_policy(env.world, policy, chosen["gamma"])
         log = Log(label, episodes, functools.partial(math.dist, exact))
         predict: Any = tabular.td_prediction if name == "td" else tabular.mc_prediction
-        V = predict(scoring.QuickToy(env), policy, episodes=episodes, seed=seed, log=log, **chosen)
+        V = predict(env, policy, episodes=episodes, mask=False, seed=seed, log=log, **chosen)
         truth = f"(exactly {exact[0]:.4f}, {exact[14]:.4f})"
         print(f"  {label:<14} v(0), v(14) = {V[0]:.4f}, {V[14]:.4f} {truth}")
-        played, distances = np.transpose(log.points)
-        axes.plot(played, distances / math.sqrt(len(V)), label=label, **style)
+        played, _, distances = np.transpose(log.points)
+        axes.plot(played, distances / math.sqrt(len(V)), label=label)
     axes.set(xlabel="episode", ylabel="root mean square error of V", ylim=0)
     figure.suptitle("Every estimate nears the exact value of random play on FrozenLake")
     figure.legend(loc="outside lower center", ncols=4, fontsize="small")
@@ -264,8 +275,8 @@ def bias(figure: Figure, seed: int = 0) -> None:
     """The largest of several noisy estimates is too large; a second estimate is not."""
     trees, axes = range(1, 11), figure.subplots()
     one, two = np.transpose([tabular.maximisation_bias(n, seed=seed) for n in trees])
-    axes.plot(trees, one, "o-", color=COLOURS[0], label="one measurement chooses and values (Q)")
-    axes.plot(trees, two, "o-", color=COLOURS[1], label="one chooses, another values (Double Q)")
+    axes.plot(trees, one, "o-", label="one measurement chooses and values (Q)")
+    axes.plot(trees, two, "o-", label="one chooses, another values (Double Q)")
     axes.plot(2, math.pi**-0.5, "kx", markersize=12, label="exact for two: 1/√π")
     axes.axhline(0, color="grey", linestyle="--", label="the true height")
     axes.set(xlabel="trees, all of height 0", ylabel="mean height given to the tallest")
@@ -275,7 +286,7 @@ def bias(figure: Figure, seed: int = 0) -> None:
         print(f"  {n:2} trees: {one[n - 1]:.3f} with one measurement, {two[n - 1]:z.3f} with two")
 
 
-def schedule(text: str) -> tabular.Schedule:
+def schedule(text: str) -> tabular.Rate:
     first, _, last = text.partition(":")
     return (float(first), float(last)) if last else float(first)
 

@@ -20,15 +20,18 @@ KEYS = "space: one step     enter: run on, or pause     esc: quit"
 class Viewer:
     """Lays out the pictures and paces them. When it runs on, it skips more and more steps."""
 
-    def __init__(self, world: World, exact: Array, policy: Array, gif: Path | None) -> None:
-        rows, self.columns = mdp.layout(world)[0].shape
+    def __init__(self, world: Any, gamma: float, gif: Path | None, per_action: bool) -> None:
+        if world is None or world.cells is None:
+            raise ValueError("there is no grid to draw in this task: leave out --watch and --gif")
+        rows, self.columns = world.cells.shape
         self.out = screen.Gif(gif, fps=3) if gif else screen.Window(fps=15)
         self.running, self.growth = bool(gif), 5 if gif else 15
         self.steps = self.due = self.since = 0
         beside = min(560 // self.columns, 500 // rows, 96)
         below = min(1120 // self.columns, 250 // rows, 96)
         self.world, self.cell = world, max(beside, below, 1)
-        self.scale = abs(exact.reshape(len(exact), -1).max(axis=1)).max()
+        V, policy = mdp.value_iteration(world, gamma)
+        exact, self.scale = mdp.action_values(world, V, gamma) if per_action else V, abs(V).max()
         wide, high = self.cell * self.columns, self.cell * rows
         right, down = (wide + 20, 0) if beside >= below else (0, high + 30)
         self.blank = Image.new("RGB", (max(wide + right + 40, 780), high + down + 130), "white")
@@ -68,9 +71,8 @@ class Viewer:
 
     def box(self, s: int, margin: float) -> list[float]:
         y, x = divmod(s, self.columns)
-        return [
-            self.cell * edge for edge in (x + margin, y + margin, x + 1 - margin, y + 1 - margin)
-        ]
+        edges = x + margin, y + margin, x + 1 - margin, y + 1 - margin
+        return [self.cell * edge for edge in edges]
 
     def show(self, picture: Image.Image) -> None:
         self.out.add(picture)
@@ -100,10 +102,9 @@ class Viewer:
 
 def sweeps(world: World, gamma: float, order: Any, gif: Path | None) -> None:
     """Value iteration. Each sweep writes out the backup that changed a value most."""
-    exact, policy = mdp.value_iteration(world, gamma)
-    viewer, model = Viewer(world, exact, policy, gif), world.model()
-    old = np.where(world.ends, exact, 0)
-    viewer.show(viewer.picture("value iteration, before the first sweep", old, 0 * policy))
+    viewer, model = Viewer(world, gamma, gif, per_action=False), world.model()
+    old = np.where(world.ends, model.R.max(axis=1), 0)
+    viewer.show(viewer.picture("value iteration, before the first sweep", old, 0 * model.R))
 
     def log(V: Array) -> None:
         nonlocal old
@@ -129,12 +130,9 @@ def backup_text(world: World, s: int, V: Array, gamma: float, new: float) -> str
     return f"V(s) ← Q(s,{ARROWS[world.moves[a]]}) = {' + '.join(terms)} = {real(new)}"
 
 
-def updates(
-    learn: Callable[..., Any], name: str, world: World, gamma: float, gif: Path | None
-) -> Any:
+def updates(learn: Callable, name: str, world: World, gamma: float, gif: Path | None) -> Any:
     """Call learn(log_update=...), show its updates, and give its result."""
-    V, policy = mdp.value_iteration(world, gamma)
-    viewer = Viewer(world, mdp.action_values(world, V, gamma), policy, gif)
+    viewer = Viewer(world, gamma, gif, per_action=True)
 
     def log_update(run: Any, s: int, a: int, old: float, new: float) -> None:
         if viewer.step():
