@@ -76,7 +76,8 @@ def worker(
     s, _ = env.reset()
     while True:
         net.params[:] = optimizer.params  # synchronise: θ' = θ
-        states, actions, rewards = [], [], []
+        states, actions = [], []
+        rewards: list[float] = []
         terminated = truncated = False
         while not (terminated or truncated or len(rewards) == t_max):
             states.append(s)
@@ -348,8 +349,8 @@ def from_processes(job: Any, shared: Shared, blocks: list[Any], workers: int) ->
                     process.start()
                 processes[inbox] = process
         while True:
-            for inbox in multiprocessing.connection.wait(list(processes)):
-                yield receive(inbox, processes[inbox])
+            for ready in multiprocessing.connection.wait(list(processes)):
+                yield receive(ready, processes[ready])
     finally:
         for process in processes.values():
             process.kill()  # it holds no lock, and nothing that is not shared
@@ -368,7 +369,7 @@ def receive(inbox: Any, process: Any) -> Report:
         raise ChildProcessError(f"{cause}: if memory ran out, use fewer workers") from None
     if isinstance(message, Exception):
         raise message
-    return message  # type: ignore[no-any-return]
+    return message
 
 
 @nn.one_thread()
@@ -383,12 +384,12 @@ def serve(rank: int, parcel: Any, blocks: list[Any], outbox: Any) -> None:
     try:
         job, shared = pickle.loads(parcel.raw).fn
         shared.attach(blocks)
-        steps, scores, due = 0, [], 0.0
+        steps, scores, began, due = 0, list[float](), time.monotonic(), 0.0
         for more_steps, more_scores, stats in job(rank):
             steps, scores = steps + more_steps, scores + more_scores
-            if time.monotonic() > due:  # in bundles, so that the parent mostly sleeps
+            if (age := time.monotonic() - began) > due:  # ever rarer, so the parent mostly sleeps
                 outbox.send((steps, scores, stats))
-                steps, scores, due = 0, [], time.monotonic() + 0.02
+                steps, scores, due = 0, [], age + min(0.02 + age / 200, 0.5)
         outbox.send((steps, scores, {}))
     except Exception as error:
         by_our_checks = traceback.extract_tb(error.__traceback__)[-1].filename == nn.__file__

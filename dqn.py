@@ -265,7 +265,9 @@ def train(
     nn.check_real(0, 0.99, gap=gap)
     nn.check_real(0, 1e9, tau=tau)
     limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
-    share = min(max(batch / train_every / 100, 0.06), 0.6)  # the more it learns, the cheaper is play
+    share = min(
+        max(batch / train_every / 100, 0.06), 0.6
+    )  # the more it learns, the cheaper is play
     run = nn.Driver(make_env, net, optimizer, act, *limits, trial_share=share)
     n_actions = nn.count_actions(run.env)
     run.check_outputs(n_actions * max(quantiles, 1), "use dqn.build")
@@ -320,7 +322,7 @@ def explore(
 ) -> Callable[..., int]:
     """Softmax or ε-greedy, among the legal moves.
 
-    Random steps mostly undo each other, so one is held for k steps, with a chance of 1 / k**2 or so.
+    Random steps mostly undo each other, so one is held for k steps, with a chance near 1 / k**2.
     """
     a = repeats = 0
 
@@ -419,7 +421,7 @@ class Shift(nn.Layer):
 
 def shaken(net: Any, draw: Callable[[], Array]) -> nn.Sequential:
     """Put a Shift before the first weights, where the background is 0 and does not move with it."""
-    inner = net.layers[0] if isinstance(net, nn.Masked) else net
+    inner: Any = net.layers[0] if isinstance(net, nn.Masked) else net
     inner.layers.insert(inner.first_learner, Shift(draw))
     net.bind(net.params, net.grads)
     return net

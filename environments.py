@@ -80,7 +80,7 @@ def original(
     """The environment of that name, with no preprocessing. The options go to `gym.make`."""
     nn.check_real(0, 1, sticky=sticky)
     env_id = look_up(name) if isinstance(name, str) else name
-    if sticky is not None and not (isinstance(env_id, str) and gym.spec(env_id).entry_point == ALE):
+    if sticky is not None and not is_atari_name(env_id):
         raise ValueError("sticky applies to Atari names only: leave it out")
     if not isinstance(env_id, str):
         if not callable(env_id) or not isinstance(env := env_id(), gym.Env):
@@ -145,6 +145,11 @@ def known_names() -> dict[str, tuple[str, str]]:
 
 def spelling(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
+
+
+def is_atari_name(name: Any) -> bool:
+    env_id = look_up(name) if isinstance(name, str) else name
+    return isinstance(env_id, str) and gym.spec(env_id).entry_point == ALE
 
 
 def is_atari(env: gym.Env) -> bool:
@@ -330,8 +335,10 @@ class NumberedActions(gym.ActionWrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.parts: Any = env.action_space
-        self.sizes = getattr(self.parts, "nvec", np.full(self.parts.shape, 2)).ravel().tolist()
-        self.action_space = gym.spaces.Discrete(math.prod(self.sizes))
+        self.sizes = (
+            getattr(self.parts, "nvec", np.full(self.parts.shape or (), 2)).ravel().tolist()
+        )
+        self.action_space = gym.spaces.Discrete(math.prod(self.sizes.tolist()))
 
     def action(self, action: Any) -> Array:
         parts = np.reshape(np.unravel_index(action, self.sizes), self.parts.shape)

@@ -137,6 +137,9 @@ class Conv2d(Linear):
     def weight_gradients(self, cache: Any, dy: Array) -> None:
         super().weight_gradients(cache[0], dy.reshape(-1, dy.shape[3]))
 
+    def __repr__(self) -> str:
+        return f"Conv2d({self.W.shape[1]} filters, kernel {self.kernel}, stride {self.stride})"
+
 
 class Flatten(Layer):
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -325,7 +328,7 @@ def main() -> None:
 
     x = np.linspace(-3, 3, 100).reshape(100, 1)
     net = mlp([1, 32, 32, 1])
-    optimizer = RMSProp(net.params)
+    optimizer = RMSProp(net.params, lr=5e-4)
     print(f"Fitting sin(x) with {net}:")
     for step in range(2001):
         error = net(x) - np.sin(x)
@@ -792,7 +795,9 @@ def random_play(env: gym.Env, seed: int) -> tuple[Array, float]:
     if env.observation_space.shape is None:
         advice = "use gymnasium.wrappers.FlattenObservation"
         raise ValueError(f"a network cannot read {env.observation_space}: {advice}")
-    game, observations, sizes = Checked(env), [], []
+    game = Checked(env)
+    observations: list[Any] = []
+    sizes: list[float] = []
     enough, most = (500, 500) if kind_of(env) in ("image", "Atari") else (1000, 50_000)
     game.reset(seed=int(seed))
     game.action_space.seed(int(seed))
@@ -845,28 +850,24 @@ def for_environment(
     check_whole(0, 100, pool=pool)
     check_real(0, 1000, still=still)
     examples, unit = random_play(env, seed)
-    inputs = input_layers(env, examples, motion, still)
+    front = input_layers(env, examples, motion, still)
+
+    def shape() -> tuple[int, ...]:
+        return Sequential(*copy.deepcopy(front)).predict(examples[:1]).shape[1:]
+
+    for size in conv:
+        front += convolution(shape(), *size, board=kind_of(env) == "board", bias=not pool)
+    front += [CosinePool(shape()[0], shape()[1], pool)] if pool and conv else []
+    front += [Flatten()] if len(shape()) != 1 else []
 
     def network(outputs: int, last: list[Layer], seed: int) -> Sequential:
-        layers = copy.deepcopy(inputs)
-        for size in conv:
-            shape = Sequential(*copy.deepcopy(layers)).predict(examples[:1]).shape[1:]
-            layers += convolution(shape, *size, board=kind_of(env) == "board", bias=not pool)
-        shape = Sequential(*copy.deepcopy(layers)).predict(examples[:1]).shape[1:]
-        if pool and conv:
-            pooling = CosinePool(shape[0], shape[1], pool)
-            layers, shape = [*layers, pooling], (len(pooling.basis), shape[2])
-        layers += [Flatten()] if len(shape) != 1 else []
-        for i, (width, next_width) in enumerate(
-            itertools.pairwise([math.prod(shape), *hidden, outputs])
-        ):
+        widths = [*shape(), *hidden, outputs]
+        for width, next_width in itertools.pairwise(widths):
             check_whole(1, MAX_WEIGHTS, weights_in_a_layer=width * next_width)
-            layers += [
-                Linear(width, next_width),
-                *[Normalise()] * bool(normalise and hidden and not i),
-                ReLU(),
-            ]
-        return Sequential(*layers[:-1], *last, seed=seed)
+        dense = mlp(widths, seed=seed).layers
+        if normalise and hidden:
+            dense.insert(1, Normalise())
+        return Sequential(*copy.deepcopy(front), *dense, *last, seed=seed)
 
     n, apart = policy.outputs if policy else 0, bool(policy and values and not conv)
     last: list[Layer] = []
@@ -1079,20 +1080,20 @@ def prepare(
 
     The network that is returned has the very same weights as `net`, so training one trains both.
     """
-    game = Checked(env, tally)
-    if "lives" not in game.reset(seed=int(rng.integers(2**31)))[1] and life_ends_episode:
+    probe, game, seed = Checked(env), Checked(env, tally), int(rng.integers(2**31))
+    if "lives" not in probe.reset(seed=seed)[1] and life_ends_episode:
         raise ValueError('life_ends_episode has no effect without info["lives"]: leave it out')
-    units = [layer.constants[0] for layer in leaves(net) if isinstance(layer, Units)]
-    for unit in units if clip_rewards else []:
-        unit[...] = 1
-    env = Unitless(game, units[0].item() if units else 1.0, clip_rewards)
-    env = Rounds(env) if life_ends_episode else env
-    twin = net.copy()
+    if probe.mask is None and isinstance(env.action_space, gym.spaces.Discrete):
+        probe.step(int(env.action_space.start))  # some tasks give no mask until the first move
+    twin, unit = net.copy(), 1.0
     branches: Any = twin.layers if isinstance(twin, Parallel) else [twin]
-    for branch in branches:
-        if isinstance(leaves(branch)[-1], Units):
-            del branch.layers[-1]
-    if game.mask is not None:
+    if isinstance(getattr(branches[-1], "layers", [None])[-1], Units):
+        branches[-1].layers.pop()
+        own_unit = leaves(net)[-1].constants[0]
+        own_unit[...] = unit = 1.0 if clip_rewards else own_unit.item()
+    env = Unitless(game, unit, clip_rewards)
+    env = Rounds(env) if life_ends_episode else env
+    if probe.mask is not None:
         env, masked = LegalMoves(env, game), [Masked(one, game.space.shape) for one in branches]
         twin = Parallel(*masked) if isinstance(twin, Parallel) else masked[0]
     twin.bind(net.params, net.grads)
@@ -1311,12 +1312,14 @@ def with_presets(presets: Mapping[str, Settings], unused: Function | None = None
                 row = preset(presets, [kind], given.get("method", defaults.get("method")))
                 settings = {name: row.get(name, value) for name, value in defaults.items()} | given
                 for name, reason in without_effect({**settings, "kind": kind}).items():
-                    if name in given:
+                    if name in given and name != "optimizer":  # which is given by position
                         raise ValueError(f"{name} has no effect {reason}: leave it out")
                 if given.get("optimizer"):
                     settings["lr"] = given.get("lr", given["optimizer"].lr)
                 elif "net" in given:
-                    settings["optimizer"] = OPTIMIZERS[row["optimizer"]](given["net"].params)
+                    settings["optimizer"] = OPTIMIZERS[row.get("optimizer", "rmsprop")](
+                        given["net"].params
+                    )
                 return function(**settings)
 
         vars(with_row)["unused"] = without_effect
@@ -1334,9 +1337,10 @@ def preset(presets: Mapping[str, Settings], labels: Sequence[str], method: Any =
 def unused_layers(settings: Settings) -> dict[str, str]:
     """The settings of `for_environment` that others, or the task, switch off."""
     off = {} if settings["conv"] else {"pool": "without conv"}
+    off |= {} if settings["hidden"] else {"normalise": "without hidden layers"}
     if settings["kind"] in ("vector", "board"):
         return off | dict.fromkeys(["motion", "still"], "on anything but images")
-    return off if settings["motion"] else off | {"still": "without motion"}
+    return off if settings.get("motion") else off | {"still": "without motion"}
 
 
 def check_real(low: float, high: float = math.inf, **settings: float | None) -> None:
@@ -1401,4 +1405,4 @@ if __name__ == "__main__":
             sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
     else:
-        terminal.command(__file__, lambda parser: (parser.parse_args(), main()))
+        terminal.without_flags(__file__, main)

@@ -31,7 +31,7 @@ UP, DOWN = 2, 3
 class Difference(gym.ObservationWrapper):
     """What has moved: at 80x80, +1 where the ball or a paddle has come, -1 where it has left."""
 
-    observation_space = gym.spaces.Box(-1, 1, (80, 80), np.int8)
+    observation_space: Any = gym.spaces.Box(-1, 1, (80, 80), np.int8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
         self.previous: Array | None = None

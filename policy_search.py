@@ -205,7 +205,7 @@ def ppo(
     clip: float,
     entropy: Callable[[], float],
 ) -> Iterator[dict[str, float]]:
-    """Reuse each batch, but stop pushing an action once its chance has changed by a share `clip`."""
+    """Reuse each batch, but stop pushing an action once its chance has moved by a share `clip`."""
     for s, a, advantage, target in experience:
         old_log_pi = policy.log_probability(net.predict(s)[:, :-1], a)[0]
         for _ in range(epochs):
@@ -310,7 +310,8 @@ PRESETS: dict[str, dict[str, Any]] = {
                 batch=600, gae=0.85, epochs=6, clip=0.2, entropy=0.01),
 }
 OWN = {"cem": "population elite noise", "reinforce": "baseline", "actor-critic": "",
-       "one-step-actor-critic": "", "trpo": "batch gae max_kl", "ppo": "batch gae epochs clip entropy"}
+       "one-step-actor-critic": "", "trpo": "batch gae max_kl",
+       "ppo": "batch gae epochs clip entropy"}
 # fmt: on
 
 
@@ -330,13 +331,9 @@ def build(
         raise ValueError(
             "these methods are for vectors and boards: for images use dqn.py or a3c.py"
         )
-    policy, layers = (
-        nn.policy_for(env.action_space, method == "ppo"),
-        dict(hidden=hidden, conv=conv),
-    )
-    return nn.for_environment(
-        env, critics(method), policy, **layers, pool=pool, normalise=normalise, seed=seed
-    )
+    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, normalise=normalise)
+    policy = nn.policy_for(env.action_space, continuous=method == "ppo")
+    return nn.for_environment(env, critics(method), policy, **layers, seed=seed)
 
 
 def critics(method: str) -> int:
@@ -348,7 +345,7 @@ def critics(method: str) -> int:
 def unused(settings: dict[str, Any]) -> dict[str, str]:
     method = settings["method"]
     names = set(" ".join(OWN.values()).split()) - set(OWN.get(method, "").split())
-    names |= {"gamma", "lr", "lr_end"} if method == "cem" else set()
+    names |= {"gamma", "lr", "lr_end", "optimizer"} if method == "cem" else set()
     return dict.fromkeys(names, f"with the method {method}")
 
 

@@ -9,14 +9,14 @@ import torch
 from measure import ROOT
 
 sys.path.insert(0, str(ROOT))
-import dqn  # noqa: E402
-import nn  # noqa: E402
+import dqn
+import nn
 
-PONG = dqn.PRESETS["Pong"]
+ATARI = dqn.PRESETS["Atari"]
 NETWORKS = {  # input shape, convolutions, dense widths
     "64-64 MLP, batch 32": ((32, 4), [], [64, 64, 2]),
     "64-64 MLP, batch 128": ((128, 4), [], [64, 64, 2]),
-    "Pong preset": ((32, PONG["size"], PONG["size"], 4), PONG["conv"], [*PONG["hidden"], 6]),
+    "Atari preset, unpooled": ((32, 80, 80, 2), ATARI["conv"], [*ATARI["hidden"], 6]),
     "2015 paper, 84x84": ((32, 84, 84, 4), [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [512, 6]),
 }
 
@@ -25,15 +25,16 @@ def both_networks(shape, conv, dense):
     """The same layers with the same weights, in both libraries."""
     layers, channels, side = [], shape[-1], shape[1] if conv else 1
     for filters, kernel, stride in conv:
-        layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+        layers += [nn.FastConv2d(channels, filters, kernel, stride), nn.ReLU()]
         channels, side = filters, (side - kernel) // stride + 1
     layers += [nn.Flatten()] if conv else []
-    ours = nn.Sequential(*layers, *nn.dense_layers([side * side * channels, *dense]))
+    ours = nn.Sequential(*layers, *nn.mlp([side * side * channels, *dense]).layers)
     theirs = []
     for layer in ours.layers:
         if isinstance(layer, nn.Conv2d):
-            twin = torch.nn.Conv2d(*layer.W.shape[2:], len(layer.W), layer.stride)
-            weights = layer.W.transpose(3, 2, 0, 1)
+            W = layer.W.reshape(layer.kernel, layer.kernel, -1, layer.W.shape[1])
+            twin = torch.nn.Conv2d(*W.shape[2:], layer.kernel, layer.stride)
+            weights = W.transpose(3, 2, 0, 1)
         elif isinstance(layer, nn.Linear):
             twin, weights = torch.nn.Linear(*layer.W.shape), layer.W.T
             if theirs and isinstance(theirs[-1], torch.nn.Flatten):  # PyTorch has channels first

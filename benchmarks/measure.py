@@ -1,6 +1,5 @@
 """What the benchmarks share: running a command under a stopwatch, and printing a table."""
 
-import contextlib
 import json
 import os
 import re
@@ -9,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,29 +65,21 @@ def speed(results: Sequence[Result]) -> float:
 
 def report(name: str, results: Sequence[Result]) -> None:
     print(
-        f"{name}: median score {median(results, 'score'):.1f},"
+        f"{name}: median score {median(results, 'score'):g},"
         f" {median(results, 'steps'):,.0f} steps,"
         f" {median(results, 'seconds'):.1f} s, {speed(results):,.0f} steps/s;"
         f" at most {max(result.megabytes for result in results):.0f} MB"
     )
-    for field, form in (("score", ".1f"), ("steps", "d"), ("games", "d"), ("seconds", ".1f")):
+    for field, form in (("score", "g"), ("steps", "d"), ("games", "d"), ("seconds", ".1f")):
         print(f"    {field:8}", *(format(getattr(r, field), form) for r in results), flush=True)
 
 
-def runs(command: str, seeds: int, first: int = 1000) -> list[Result]:
+def runs(command: str, seeds: int, first: int = 1000, quiet: bool = False) -> list[Result]:
     """Run a command on seeds from `first` up. Its settings must be tuned on lower ones only."""
     results = [launch(*command.split(), "--seed", first + i) for i in range(seeds)]
-    report(command, results)
+    if not quiet:
+        report(command, results)
     return results
-
-
-@contextlib.contextmanager
-def busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
-        try:
-            yield
-        finally:
-            other.kill()
 
 
 def choose(*cases: Callable[[], None]) -> None:

@@ -16,14 +16,17 @@ import numpy as np
 from measure import ROOT, choose, launch
 
 sys.path.insert(0, str(ROOT))
-import a3c  # noqa: E402
-import dqn  # noqa: E402
-import environments  # noqa: E402
-import experiment  # noqa: E402
-import pg_pong  # noqa: E402
-import policy_search  # noqa: E402
+import a3c
+import dqn
+import environments
+import experiment.flags
+import pg_pong
+import policy_search
+from experiment import terminal
+from experiment.settings import Chapter
 
-PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4 --envs 1"
+PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4"
+PAPER += " --frames 4 --no-motion --pool 0 --no-normalise --no-dueling --shift 0"
 
 
 def row(*cells):
@@ -71,18 +74,13 @@ def by_command(script, flags):
 
 
 def by_import(script, flags):
-    given = experiment.parse(script.build, script.train, flags.split())[1]
-    settings = experiment.choose_settings(
-        "", script.build, script.train, script.PRESETS, None, given
-    )
-    net = experiment.make_agent(settings, script.build, None)[1]
-    make, moments = functools.partial(experiment.make_env, settings, script.build), []
-
-    def log(step, score=None, **stats):
-        moments.append((step, time.perf_counter()))
-
-    script.train(make, net, log=log, **experiment.pick(settings, script.train))
-    return moments[-1][0] / (moments[-1][1] - moments[0][1])
+    chapter = Chapter.of(vars(script))
+    parser = terminal.Parser(chapter.path)
+    experiment.flags.add_flags(parser, chapter)
+    given = experiment.flags.parse(parser, chapter, flags.split())[1]
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        run = experiment.run(script, **given, episodes=1, out=folder)
+    return run.step / run.seconds
 
 
 def training():
@@ -94,13 +92,14 @@ def training():
         (a3c, "CartPole", "--steps 2e5", "--method a2c --steps 20480"),
         (a3c, "Pong", "--steps 3e4", "--method a2c --steps 4000"),
         (policy_search, "CartPole", "--steps 5e4 --method trpo", "--method trpo --steps 10240"),
-        (policy_search, "Acrobot", "--steps 3e4 --method trpo", None),
+        (policy_search, "CartPole", "--steps 5e4 --method ppo", "--method ppo --steps 10240"),
         (pg_pong, "Pong", "--steps 20000", None),
     ):
         flags = f"--env {task} --stop-at none {flags}"
         ours = by_command(f"{script.__name__}.py", f"{flags} --episodes 1")[0]
         theirs = by_command("benchmarks/peer.py", f"--env {task} {peer}")[0] if peer else ""
-        row(f"{script.__name__}.py", task, ours, by_import(script, flags), theirs, bare(task))
+        name = " ".join([f"{script.__name__}.py", *flags.partition("--method")[1:]]).strip()
+        row(name, task, ours, by_import(script, flags), theirs, bare(task))
 
 
 def options():
@@ -111,13 +110,13 @@ def options():
         ("`--quantiles 32`", "--steps 4000 --quantiles 32"),
         ("`--colour`", "--steps 3000 --colour"),
         ("the 2015 paper's network and updates", f"--steps 1000 {PAPER}"),
-        ("`--memory 3e5`, ten times the preset's", "--steps 4000 --memory 3e5"),
+        ("`--memory 1e6`, ten times the preset's", "--steps 4000 --memory 1e6"),
     ):
         row(name, *by_command("dqn.py", f"--env Pong --prefill 100 --episodes 1 {flags}"))
 
 
 def chores():
-    """Start-up, evaluation, GIFs and saving."""
+    """Start-up, evaluation, GIFs and lessons."""
     header("Job", "Milliseconds")
     row("`import stable_baselines3`", 1000 * python("-c", "import stable_baselines3"))
     for script in ("bandits", "mdp", "tabular", "dqn", "a3c"):
@@ -130,13 +129,8 @@ def chores():
             row(
                 f"`--play --gif`, one game of {task}", 1000 * python(*flags, "--play", "--gif", gif)
             )
-        for script in ("dqn", "pg_pong"):
-            saved = experiment.Checkpoint.load(
-                experiment.pretrained(script, "Pong"), f"{script}.py"
-            )
-            saved.path = Path(folder, "checkpoint.npz")
-            saved.arrays["optimizer/0"] = saved.arrays["weights/0"]
-            row(f"saving {script}.py's Pong checkpoint", 1000 * seconds(saved.save))
+        for flag in "--lesson", "--exercise":
+            row(f"`dqn.py {flag}`", 1000 * python("dqn.py", flag, Path(folder, flag[2:])))
 
 
 if __name__ == "__main__":

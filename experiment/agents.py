@@ -24,7 +24,7 @@ def make_env(settings: Settings, wrapper: Function | None) -> gym.Env:
         env = environments.original(settings["env"], sticky=settings["sticky"])
         bare: Any = dict(merge=False, serve=False, patience=None, epsilon=0)
         return wrapper(environments.Atari(env, **bare) if environments.is_atari(env) else env)
-    options = pick(settings, environments.make) | {"atari": settings.get("atari")}
+    options: Settings = pick(settings, environments.make) | {"atari": settings.get("atari")}
     return environments.make(settings["env"], **options, kind=settings["kind"])
 
 
@@ -73,10 +73,8 @@ def pretrained(chapter: Chapter, name: str) -> Path:
 
 
 def describe(env: gym.Env, net: nn.Sequential) -> None:
-    name, observations = environments.labels(env)[0], env.observation_space
-    print(
-        f"environment  {name}: sees {observations.shape or observations}, acts in {env.action_space}"
-    )
+    name, sees = environments.labels(env)[0], env.observation_space.shape or env.observation_space
+    print(f"environment  {name}: sees {sees}, acts in {env.action_space}")
     print(f"protocol     {environments.protocol(env)}")
     print(f"network      {net}, {net.params.size:,} weights")
 

@@ -30,7 +30,7 @@ def add_flags(parser: Parser, chapter: Chapter) -> None:
     add("--sweep", action="append", metavar="NAME=A,B", help="a run for each value, and one plot")
     add("--seeds", type=whole, metavar="N", help="a run for each of N seeds, from --seed up")
     group = parser.add_argument_group("settings (a task's preset may replace these defaults)")
-    waiting = chapter.defaults
+    waiting = dict(chapter.defaults)
     for function in chapter.owners:
         hints = dict(re.findall(r"(\w+)(?:: |=).*,  # (.+)", inspect.getsource(function)))
         kinds = typing.get_type_hints(function)

@@ -44,9 +44,8 @@ def record(
         scores = agents.evaluate(env, net, act, episodes=episodes, seed=seed, watch=watch)
     if isinstance(film, screen.Gif):
         film.save()
-        print(
-            f"wrote {file}: {'all' if film.wants_more() else 'the first'} {len(film.pictures)} steps"
-        )
+        part = "all" if film.wants_more() else "the first"
+        print(f"wrote {file}: {part} {len(film.pictures)} steps")
     return scores
 
 
@@ -188,7 +187,7 @@ def bars(picture: Image.Image, left: int, values: dict[str, float], chosen: int)
 
 def trail(stack: Array, frames: int) -> Image.Image:
     """Stacked frames as one picture, in which the older ones are fainter."""
-    x = stack.reshape(*stack.shape[:2], frames, -1).astype(np.float32)
+    x: Array = stack.reshape(*stack.shape[:2], frames, -1).astype(np.float32)
     x = x.swapaxes(2, 3) @ np.arange(1, frames + 1, dtype=np.float32)
     x = x if x.shape[2] == 3 else x @ np.arange(1, x.shape[2] + 1)  # a grey for each plane
     return Image.fromarray((255 * np.sqrt((x - x.min()) / max(np.ptp(x), 1e-9))).astype(np.uint8))

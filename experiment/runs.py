@@ -82,6 +82,7 @@ class Run:
         self.stats: dict[str, list[Sequence[float]]] = {}  # rows of (step, value)
         self.eval_scores: list[float] = []
         self.in_place = saved.path.parent if saved and not out else None
+        self.folder, self.facts = Path(), dict[str, float]()
         self.name = environments.labels(self.env)[0]
         self.begun, self.interrupted, self.lock = False, False, contextlib.ExitStack()
         if saved:
@@ -124,6 +125,10 @@ class Run:
             with on_stop_signals(self.interrupt):
                 self.chapter.train(make, self.net, self.optimizer, **options)
         except FloatingPointError as error:
+            if np.isfinite(self.net.params).all():  # the driver has put the best agent back
+                self.net.latest = None
+                self.optimizer = type(self.optimizer)(self.net.params)
+                self.save()
             error.add_note(f"{self.folder} keeps the last good checkpoint")
             raise
         except BaseException as error:
@@ -148,9 +153,9 @@ class Run:
                 print(f"stopped      {'time is up' if timed else solved}")
             curve = self.folder / "curve.png"
             print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
-            games = {"episodes": episodes or agents.usual_episodes(self.env)}
-            scoring: Any = self.env, self.net, self.chapter.act
-            self.eval_scores = agents.evaluate(*scoring, **games, seed=self.settings["seed"])
+            agent, seed = (self.env, self.net, self.chapter.act), self.settings["seed"]
+            episodes = episodes or agents.usual_episodes(self.env)
+            self.eval_scores = agents.evaluate(*agent, episodes=episodes, seed=seed)
         except KeyboardInterrupt:
             command = command_line(self.chapter, "--evaluate", self.folder)
             print(f"the agent is trained and saved. To score it: {command}")

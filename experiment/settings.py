@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import difflib
+import functools
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,7 +58,7 @@ class Chapter:
         """The functions whose keywords are the settings."""
         return [common, environments.make, self.build, self.train]
 
-    @property
+    @functools.cached_property
     def defaults(self) -> Settings:
         found = {k: v for function in self.owners[::-1] for k, v in keywords(function).items()}
         absent = ("frames", "size", "colour") if "wrapper" in self.first else ()
@@ -75,8 +76,13 @@ def keywords(function: Function) -> Settings:
 
 def pick(settings: Settings, function: Function) -> Settings:
     """The settings that a function takes, and that have an effect."""
-    unused = getattr(function, "unused", lambda settings: {})(settings)
-    return {k: settings[k] for k in keywords(function) if k in settings and k not in unused}
+    names = keywords(function).keys() - unused(settings, function).keys()
+    return {name: value for name, value in settings.items() if name in names}
+
+
+def unused(settings: Settings, function: Function) -> dict[str, str]:
+    """Those that would have no effect, with the reason, as `nn.with_presets` has noted them."""
+    return dict(function.unused(settings)) if hasattr(function, "unused") else {}
 
 
 def choose(chapter: Chapter, given: Settings, saved: Settings | None = None) -> Settings:
@@ -85,7 +91,7 @@ def choose(chapter: Chapter, given: Settings, saved: Settings | None = None) -> 
         near = difflib.get_close_matches(min(unknown), defaults, n=1) or ["env"]
         raise ValueError(f"there is no setting {min(unknown)}: did you mean {near[0]}?")
     task = (chapter.first | before | given)["env"]
-    sticky = (chapter.first | before).get("sticky") if is_atari_name(task) else None
+    sticky = (chapter.first | before).get("sticky") if environments.is_atari_name(task) else None
     if "-v" in str(given.get("env")):  # a full id has a protocol of its own
         sticky = None
     with contextlib.closing(environments.original(task, sticky=given.get("sticky", sticky))) as env:
@@ -99,22 +105,17 @@ def choose(chapter: Chapter, given: Settings, saved: Settings | None = None) -> 
         found["sticky"] = spec.kwargs["repeat_action_probability"]
         labels = [f"sticky {labels[1]}", *labels] if found["sticky"] else labels
     preset = nn.preset(chapter.presets, labels, (defaults | given).get("method"))
-    preset = {name: value for name, value in preset.items() if name in defaults}
+    preset = {name: value for name, value in preset.items() if name in defaults.keys() - {"sticky"}}
     settings = defaults | (saved or preset) | given | found
     for name in [*keywords(environments.make), *keywords(chapter.build), "optimizer"]:
         fixed = name in given and name in before and name not in ("seed", "sticky")
         if fixed and show(given[name]) != show(before[name]):
             raise ValueError(f"the checkpoint has {flag(name)} {show(before[name])}: leave it out")
     for function in chapter.build, chapter.train:
-        for name, reason in getattr(function, "unused", lambda settings: {})(settings).items():
+        for name, reason in unused(settings, function).items():
             if name in given:
                 raise ValueError(f"{flag(name)} has no effect {reason}: leave it out")
     return settings
-
-
-def is_atari_name(task: Any) -> bool:
-    env_id = environments.look_up(task) if isinstance(task, str) else task
-    return isinstance(env_id, str) and environments.gym.spec(env_id).entry_point == environments.ALE
 
 
 def name_of(task: Any) -> str:

@@ -1,4 +1,4 @@
-"""Many runs, compared. In a sweep, each is the script itself, in a process and folder of its own."""
+"""Many runs, compared. In a sweep, each is the script itself, in a process of its own."""
 
 import argparse
 import contextlib
@@ -20,10 +20,11 @@ from typing import Any
 
 import numpy as np
 
+import environments
 import nn
 from experiment import files, flags, plots, runs
 from experiment.checkpoints import Checkpoint
-from experiment.settings import Chapter, choose, is_atari_name
+from experiment.settings import Chapter, choose
 from experiment.terminal import Parser, flag
 from nn import Settings
 
@@ -107,8 +108,8 @@ def resume(chapter: Chapter, folder: Path) -> None:
         raise ValueError(f"{folder} was written by {script}: open it with that script")
     for run in plan if version == 1 else []:
         run["flags"] = without(run["flags"], *{"--envs"} - {*map(flag, chapter.defaults)})
-        name = split(run["flags"], "--env")[0].get("env", chapter.first["env"])
-        if "-v" not in name and is_atari_name(name):
+        name = (chapter.first | split(run["flags"], "--env")[0])["env"]
+        if "-v" not in name and environments.is_atari_name(name):
             run["flags"].append("--sticky=0")
     sweep(chapter, folder, plan)
 
@@ -172,9 +173,11 @@ def tabulate(folder: Path, plan: Plan) -> None:
     results.writerow(("setting", "seed", "score", "steps", "seconds"))
     folders: dict[str, list[Path]] = {}
     for label in dict.fromkeys(run["setting"] for run in plan):
-        rows, each = [], []
+        rows: list[Any] = []
+        each = []
         for run in (run for run in plan if run["setting"] == label):
-            summary, row = runs.read_summary(folder / run["folder"]), ["", "", ""]
+            summary = runs.read_summary(folder / run["folder"])
+            row: list[Any] = ["", "", ""]
             if summary.get("eval_scores"):
                 row = [np.mean(summary["eval_scores"]), summary["steps"], summary["seconds"]]
                 rows.append(row)
@@ -194,11 +197,10 @@ def tabulate(folder: Path, plan: Plan) -> None:
 
 
 def compare(groups: Mapping[str, Any], path: str | Path, title: str = "Training curves") -> None:
-    """Draw runs on one plot. Each label has a run or its folder, or a list of them, as for seeds."""
+    """Draw runs on one plot. Each label has a run or its folder, or a list of them."""
     curves = {}
     for label, group in groups.items():
-        folders = [
-            getattr(run, "folder", run) for run in (group if isinstance(group, list) else [group])
-        ]
-        curves[label] = [Checkpoint.load(Path(folder)).arrays["games"] for folder in folders]
+        members: list[Any] = group if isinstance(group, list) else [group]
+        folders = [Path(run.folder if isinstance(run, runs.Run) else run) for run in members]
+        curves[label] = [Checkpoint.load(folder).arrays["games"] for folder in folders]
     plots.save(plots.comparison(title, curves), Path(path))

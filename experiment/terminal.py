@@ -45,7 +45,6 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-@nn.one_thread()
 def command(script: str | Path, main: Callable[[Parser], object]) -> None:
     """Run a script's command line. Our own refusals take one line; other errors show in full."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -58,7 +57,8 @@ def command(script: str | Path, main: Callable[[Parser], object]) -> None:
 
             lessons.main(Path(script), Parser(Path(script)))
         else:
-            main(Parser(Path(script)))
+            with nn.one_thread():
+                main(Parser(Path(script)))
         return
     except KeyboardInterrupt:
         outcome = 130
@@ -71,6 +71,16 @@ def command(script: str | Path, main: Callable[[Parser], object]) -> None:
         notes = getattr(error, "__notes__", [])
         outcome = "; ".join([f"error: {' '.join(str(error).split())}", *notes])
     sys.exit(outcome)  # from inside an `except` block, IPython would print the whole chain
+
+
+def without_flags(script: str, main: Callable[[], None]) -> None:
+    """The command line of a script that has only --help, --lesson and --exercise."""
+
+    def parse_and_run(parser: Parser) -> None:
+        parser.parse_args()
+        main()
+
+    command(script, parse_and_run)
 
 
 def is_refusal(error: BaseException, script: Path) -> bool:

@@ -24,7 +24,7 @@ class Paid(Counter):
 
 
 def drive(weights, net=None, **settings):
-    """A learner that gives the agent these weights in turn. The agent's score is 50 x its weight."""
+    """Give the agent these weights in turn. Its score is 50 times its weight."""
     net, seen = net or table(0), []
     usual = dict(
         steps=40_000,
@@ -113,7 +113,9 @@ def test_trials_and_closing_games_and_training_have_different_seeds():
 
 def test_a_solved_run_survives_more_training(tmp_path, no_figures):
     solved = experiment.run(dqn, seed=1, out=tmp_path, episodes=5)
-    more = dict(steps=solved.step + 2500, stop_at=None, lr=9.0, lr_end=1, episodes=5)  # this rate ruins it
+    more = dict(
+        steps=solved.step + 2500, stop_at=None, lr=9.0, lr_end=1, episodes=5
+    )  # this rate ruins it
     again = experiment.run(dqn, resume=tmp_path, **more)
     assert again.eval_scores == solved.eval_scores and np.mean(solved.eval_scores) >= 475
     again.net.params[:] = again.net.latest

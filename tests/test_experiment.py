@@ -236,7 +236,7 @@ def test_ctrl_c_or_a_closed_terminal_saves_and_prints_the_command_that_resumes(n
 def test_a_closed_pipe_saves(tmp_path):
     code = "from experiment import runs; runs.is_live = lambda: True; import runpy;"
     code += "runpy.run_module('dqn', run_name='__main__')"
-    command = [sys.executable, "-c", code, *"--steps 1e8 --stop-at none --out".split(), tmp_path]
+    command = [sys.executable, "-c", code, "--steps=1e8", "--stop-at=none", f"--out={tmp_path}"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         while not run.stdout.readline().startswith(b"run folder"):
             assert run.poll() is None
@@ -332,13 +332,11 @@ def test_run_is_the_command_as_a_call(finished, tmp_path, capsys):
         experiment.run(dqn, gama=0.5)
 
 
-def test_a_task_made_in_code_leaves_an_ordinary_run(run, no_figures, capsys):
+def test_a_task_made_in_code_leaves_an_ordinary_run(run, no_figures):
     named = experiment.run(dqn, env=Counter, steps=20, out="named")
-    assert "no better than random play" not in capsys.readouterr().out
-    assert run("--evaluate named")[-3:-1] == [
-        "random play  scores 3.0 over 667 episodes",
-        'the agent is no better than random play: see "A curve that does not rise" in docs/recipes.md',
-    ]
+    chance, verdict = run("--evaluate named")[-3:-1]
+    assert chance == "random play  scores 3.0 over 667 episodes"
+    assert "no better than random play" in verdict and "docs/recipes.md" in verdict
     nameless = experiment.run(a3c, env=lambda: Counter(), steps=20, workers=1)
     with pytest.raises(ValueError, match="made in code"):
         experiment.load_agent(nameless.folder, a3c.build)

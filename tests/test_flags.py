@@ -10,7 +10,6 @@ import pytest
 
 import nn
 
-
 DEEP = "--steps 12 --minutes 0.001 --episodes 1 --hidden 2 --stop-at 99"
 COMMANDS = {  # between them, they give every flag an effect
     "dqn": [

@@ -24,7 +24,7 @@ def test_every_method_learns_cartpole(method):
 @pytest.mark.parametrize(("ends", "value"), [(True, 1), (False, 2)])
 def test_a_time_limit_is_not_an_ending(method, ends, value):
     net, batch = nn.Sequential(nn.Scale(0), nn.Linear(1, 3)), {"batch": 5} if "po" in method else {}
-    settings = dict(method=method, steps=800, gamma=0.5, lr=0.03, **batch)
+    settings = dict(method=method, steps=1500, gamma=0.5, lr=0.04, **batch)
     policy_search.train(lambda: Counter(1, ends), net, **settings)
     assert net.predict([[0]])[0, -1] == pytest.approx(value, abs=0.03)
 

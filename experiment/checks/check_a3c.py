@@ -19,9 +19,9 @@ def test_returns():
 
 @check
 def test_losses():
-    """Write losses, for y = [logits, V] with a row per step. Return a dict with the mean policy_loss
-    and the mean value_loss, and dy: for each row, the gradient of that step's two losses. In the
-    policy loss, R - V is a constant. Handbook §7.2, figure 4.
+    """Write losses, for y = [logits, V] with a row per step. Return a dict with the mean
+    policy_loss and the mean value_loss, and dy: for each row, the gradient of that step's two
+    losses. In the policy loss, R - V is a constant. Handbook §7.2, figure 4.
     """
     stats, dy = a3c.losses(np.array([[0.0, 0, 1]] * 2), np.array([0, 0]), np.array([3.0, 3]))
     right = np.array([[-1, 1, -2]] * 2)
@@ -38,8 +38,8 @@ def test_losses():
 def test_worker():
     """Write worker, a generator. In each round: copy optimizer.params into net.params; play
     draw(net, s, rng) for t_max steps, or until the game is over; let R be 0 if it has terminated,
-    and otherwise V of the last state; get stats and dy from loss(net(states), actions, returns), all
-    arrays; call net.backward(dy) and optimizer.step(net.grads); reset if the game is over; and
+    and otherwise V of the last state; get stats and dy from loss(net(states), actions, returns),
+    all arrays; call net.backward(dy) and optimizer.step(net.grads); reset if the game is over; and
     yield the number of steps and the stats. Handbook §7.2, Algorithm S3.
     """
 

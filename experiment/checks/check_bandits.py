@@ -47,8 +47,8 @@ def test_update():
 
 @check
 def test_confidence_bound():
-    """Write confidence_bound: Q + c sqrt(ln t / N) as a new array, and np.inf where N is 0.
-    Slides, "confidence intervals".
+    """Write confidence_bound: Q + c sqrt(ln t / N) as a new array, and np.inf where N is 0. Slides,
+    "confidence intervals".
     """
     got = bandits.confidence_bound(np.array([[1, 0.5]]), np.array([[8.0, 2]]), 10, c=2)
     mistakes = [([[1.7071, 1.9142]], "the log is to base 10"), ([[-0.073, -1.646]], SIGN)]

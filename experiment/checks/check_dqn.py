@@ -53,9 +53,9 @@ def test_deep_q_learning():
     """Write deep_q_learning, a generator that yields after each step; count them from 1. Start with
     target_net = net.copy() and env.reset(). In a step, play a = explore(net.predict([s])[0], rng),
     and call memory.add(s, a, r, s2, discount), where discount is gamma, or 0 if the game has
-    terminated; reset if it is over. From step `prefill` on, every train_every steps, call
-    loss(net, target_net, memory.sample(batch, rng)) and optimizer.step(net.grads). Then, every
-    target_every steps, copy net.params into target_net.params. Slides, "Deep Q-Learning" #4.
+    terminated; reset if it is over. From step `prefill` on, every train_every steps, call loss(net,
+    target_net, memory.sample(batch, rng)) and optimizer.step(net.grads). Then, every target_every
+    steps, copy net.params into target_net.params. Slides, "Deep Q-Learning" #4.
     """
 
     def run(terminated, steps):

@@ -32,7 +32,8 @@ def test_backup():
 def test_evaluation_sweeps():
     """Write evaluation_sweeps, a generator. In each sweep, copy V; for each s in `order`, set V[s]
     to the mean of backup(model, V, gamma, s) under policy[s] (s may be a slice, so use axis=-1);
-    and yield V. Stop after a sweep that changes no value by over theta. Slides, "policy evaluation".
+    and yield V. Stop after a sweep that changes no value by over theta. Slides, "policy
+    evaluation".
     """
     policy = np.array([[0.75, 0.25], [0.5, 0.5]])
     Vs = at_most(500, mdp.evaluation_sweeps(MODEL, policy, np.zeros(2), 0.5, 1e-9))
@@ -45,8 +46,9 @@ def test_evaluation_sweeps():
 
 @check
 def test_improve():
-    """Write improve: a new policy[s, a]. Where the best q[s] beats V[s] by over 1e-11 of the largest
-    value, it plays that action alone; elsewhere it is the old one. Slides, "policy improvement".
+    """Write improve: a new policy[s, a]. Where the best q[s] beats V[s] by over 1e-11 of the
+    largest value, it plays that action alone; elsewhere it is the old one. Slides, "policy
+    improvement".
     """
     policy, q = np.array([[0.5, 0.5], [0, 1]]), np.array([[1.0, 3], [2, 2]])
     tie = [[0, 1], [1, 0]], "a tie changes the policy, so tied actions could take turns for ever"

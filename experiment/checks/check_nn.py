@@ -12,8 +12,8 @@ def linear():
 
 @check
 def test_linear_backward():
-    """Write Linear.backward: return dx, the loss's gradient for x, where y = x W + b and each row is
-    an example. Handbook §5.1, on backpropagation.
+    """Write Linear.backward: return dx, the loss's gradient for x, where y = x W + b and each row
+    is an example. Handbook §5.1, on backpropagation.
     """
     got = linear().backward(np.zeros((1, 2)), np.array([[1.0, 10]]))
     expect(
@@ -23,8 +23,8 @@ def test_linear_backward():
 
 @check
 def test_linear_weight_gradients():
-    """Write Linear.weight_gradients: write the gradients for W and (if self.bias) for b, summed over
-    the rows, into self.dW[:] and self.db[:]. Handbook §5.1, on backpropagation.
+    """Write Linear.weight_gradients: write the gradients for W and (if self.bias) for b, summed
+    over the rows, into self.dW[:] and self.db[:]. Handbook §5.1, on backpropagation.
     """
     layer, right = linear(), np.array([[1, 20], [2, 0]])
     dW, db = layer.dW, layer.db

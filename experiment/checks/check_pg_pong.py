@@ -42,8 +42,8 @@ def test_discount_rewards():
 
 @check
 def test_policy_gradient():
-    """Write policy_gradient: call net(xs), pass dlogps * discounted_epr to net.backward as a column,
-    and return net.grads. Slides, "Policy gradient on Pong" #3, equation (6).
+    """Write policy_gradient: call net(xs), pass dlogps * discounted_epr to net.backward as a
+    column, and return net.grads. Slides, "Policy gradient on Pong" #3, equation (6).
     """
     arrays = np.array([[1.0], [2]]), np.array([0.5, -0.25]), np.array([1.0, -3])
     got = pg_pong.policy_gradient(one_weight(0), *arrays)

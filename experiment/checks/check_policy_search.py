@@ -7,8 +7,8 @@ import policy_search
 
 @check
 def test_returns():
-    """Write returns: an array of G = r + gamma G' for each step, where the G' after the last step is
-    `tail`. Handbook §3.
+    """Write returns: an array of G = r + gamma G' for each step, where the G' after the last step
+    is `tail`. Handbook §3.
     """
     mistakes = [
         ([1, 1, 1], NO_GAMMA),

@@ -52,9 +52,9 @@ def test_q_learning_update():
 
 @check
 def test_sarsa_episode():
-    """Write sarsa_episode: reset env and play one episode, choosing by act(Q[s], epsilon, rng). Move
-    Q[s][a] towards r + gamma Q[s2][a2], where a2 is the action that is then played; or towards r
-    alone if the game has terminated, but not if it was truncated. Slides, "SARSA".
+    """Write sarsa_episode: reset env and play one episode, choosing by act(Q[s], epsilon, rng).
+    Move Q[s][a] towards r + gamma Q[s2][a2], where a2 is the action that is then played; or towards
+    r alone if the game has terminated, but not if it was truncated. Slides, "SARSA".
     """
 
     def after(terminated):

@@ -43,7 +43,7 @@ def shares(draws, n):
 
 
 class Script:
-    """An environment that plays these (s2, r, terminated, truncated) from `first`, over and over."""
+    """An environment that plays these (s2, r, terminated, truncated) from `first`, each game."""
 
     def __init__(self, first, *steps):
         self.first, self.steps, self.t, self.actions = first, steps, len(steps), []
