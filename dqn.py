@@ -148,6 +148,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         steps=150_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=20_000, hold=100,
         memory=50_000, prefill=15_000, train_every=4, batch=64, target_every=500,
         n_step=5, huber=False, gap=0.0),
+    "Pong": dict(
+        size=48, frames=4, crop=[34, 194], still=0.3, shift=1,
+        hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=True, dueling=True,
+        optimizer="adam", steps=1_200_000, gamma=0.99, lr=5e-4, epsilon=0.005, explore_steps=20_000,
+        hold=1, memory=300_000, prefill=2_000, train_every=16, batch=64, target_every=500,
+        n_step=8, huber=True, gap=0.7, stop_at=19),
     "vector": dict(
         hidden=[128, 128], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
         steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000, hold=1,
@@ -159,17 +165,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
         n_step=1, huber=False, gap=0.0),
     "image": dict(
-        size=80, frames=2, still=0.3, shift=2,
-        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
-        optimizer="adam", steps=500_000, gamma=0.985, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=100_000, prefill=2_000, train_every=6, batch=32, target_every=300,
-        n_step=5, huber=True, gap=0.8),
+        size=64, frames=2, still=0.3, shift=2,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
+        n_step=6, huber=True, gap=0.6),
     "Atari": dict(
-        size=80, frames=2, still=0.3, shift=2, clip_rewards=True, life_ends_episode=True,
-        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
-        optimizer="adam", steps=500_000, gamma=0.985, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=100_000, prefill=2_000, train_every=6, batch=32, target_every=300,
-        n_step=5, huber=True, gap=0.8),
+        size=64, frames=2, still=0.3, shift=2, clip_rewards=True, life_ends_episode=True,
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
+        n_step=6, huber=True, gap=0.6),
 }
 # fmt: on
 PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)

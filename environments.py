@@ -20,7 +20,7 @@ import re
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -31,7 +31,7 @@ from nn import Array, Step
 
 ALE = "ale_py.env:AtariEnv"
 STICKY, MAX_NOOPS = 0.25, 30
-PATIENCE = 300  # steps with no score and no lost life, after which the joystick gets nudged
+PATIENCE = 60  # steps that bring back an earlier screen, after which a game counts as stalled
 
 
 def make(
@@ -40,6 +40,7 @@ def make(
     frames: int | None = None,  # frames per observation (4 for images, otherwise 1)
     size: int | None = None,  # images shrink to this many pixels a side (84)
     colour: bool = False,  # keep Atari's colours; other images always keep theirs
+    crop: Sequence[int] = (),  # Atari: show only the rows from the first up to the second
     sticky: float | None = None,  # Atari: the chance that the last action repeats (0.25)
     render_mode: str | None = None,
     kind: str | None = None,  # read the observation as this kind, not as `nn.kind_of` would
@@ -53,9 +54,9 @@ def make(
     nn.check_whole(1, 512, size=1 if size is None else size)
     env = original(name, render_mode, sticky)
     if is_atari(env) and env.observation_space.shape != (128,):
-        env = Atari(env, colour, **(atari or {}))
-    elif colour:
-        raise ValueError(f"colour applies to Atari games only: leave it out for {labels(env)[0]}")
+        env = Atari(env, colour, crop, **(atari or {}))
+    elif colour or crop:
+        raise ValueError("colour and crop apply to Atari games only: leave them out")
     if nn.time_limit(env) == nn.TIME_LIMIT:
         env = gym.wrappers.TimeLimit(env, nn.TIME_LIMIT)
     kind = kind or nn.kind_of(env)
@@ -211,15 +212,16 @@ class Atari(gym.Wrapper):
     """Drive the emulator directly, and fetch only the two screens of a step that the agent sees.
 
     Many games wait for the player, and a greedy agent may wait for ever. So FIRE is pressed at the
-    start of each life, and after `patience` steps of nothing, one step in four is a random one.
+    start of each life; and while a game is stalled, with no score and no lost life, and screens that
+    keep coming back, every other step or so is a random one.
     """
 
     def __init__(
         self,
         env: gym.Env,
         colour: bool = False,
+        crop: Sequence[int] = (),
         *,
-        rows: tuple[int, int] = (0, 999),  # those that the agent sees
         merge: bool = True,  # take the brighter of two frames: some objects show on every other one
         serve: bool = True,
         patience: float | None = PATIENCE,
@@ -229,7 +231,9 @@ class Atari(gym.Wrapper):
         assert env.unwrapped.spec is not None
         settings, self.ale = env.unwrapped.spec.kwargs, env.get_wrapper_attr("ale")
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
-        self.rows, self.merge, self.patience = slice(*rows), merge, patience or math.inf
+        if crop and not (len(crop) == 2 and 0 <= crop[0] <= min(crop[1], 210) - 16):
+            raise ValueError(f"crop needs two rows, 16 or more apart, such as 34,194: not {crop}")
+        self.rows, self.merge, self.patience = slice(*crop or [None]), merge, patience or 0
         self.actions = self.ale.getMinimalActionSet()
         self.serve = serve and "FIRE" in env.get_wrapper_attr("get_action_meanings")()
         self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale
@@ -242,7 +246,7 @@ class Atari(gym.Wrapper):
             f"no sticky actions, up to {MAX_NOOPS} no-ops at the start": not self.sticky,
             f"epsilon {epsilon} when scoring": self.metadata["scoring_epsilon"],
             "FIRE pressed to serve": self.serve,
-            f"nudged after {patience} idle steps": patience,
+            "nudged when stalled": patience,
             "whole games, raw score": True,
         }
         self.atari_protocol = ", ".join(rule for rule, holds in rules.items() if holds)
@@ -252,20 +256,32 @@ class Atari(gym.Wrapper):
         # Without sticky actions the emulator is deterministic: a random wait makes games differ.
         self.advance(0, 1 if self.sticky else int(self.np_random.integers(1, MAX_NOOPS + 1)))
         self.advance(1, 4 if self.serve else 0)
-        self.lives, self.idle = self.ale.lives(), 0
+        self.lives, self.stalled = self.ale.lives(), False
+        self.seen: set[int] = set()
+        self.repeats = 0
         return self.screen(), {"lives": self.lives}
 
     def step(self, action: int) -> Step:
-        if self.idle > self.patience and self.np_random.random() < 0.25:
+        if self.stalled and self.np_random.random() < 0.5:
             action = int(self.np_random.integers(len(self.actions)))
         skip = self.skip if isinstance(self.skip, int) else self.np_random.integers(*self.skip)
         reward, lives = self.advance(action, skip), self.ale.lives()
         if self.serve and 0 < lives < self.lives:
             reward += self.advance(1, 4)
-        self.idle = 0 if reward or lives != self.lives else self.idle + 1
-        self.lives = lives
+        if reward or lives != self.lives:
+            self.lives, self.seen, self.repeats = lives, set(), 0
+        screen = self.screen()
+        if self.patience:
+            self.watch_for_stall(screen)
         terminated, truncated = self.ale.game_over(with_truncation=False), self.ale.game_truncated()
-        return self.screen(), reward, terminated, truncated, {"lives": lives}
+        return screen, reward, terminated, truncated, {"lives": lives}
+
+    def watch_for_stall(self, screen: Array) -> None:
+        key = hash(screen[::2].tobytes())
+        self.repeats += key in self.seen
+        in_a_loop = key in self.seen and self.repeats > self.patience
+        self.stalled = in_a_loop or len(self.seen) > 20 * self.patience  # some waits never repeat
+        self.seen.add(key)
 
     def advance(self, action: int, frames: int) -> float:
         reward = 0.0

@@ -101,9 +101,8 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
     if ":" not in name and "-v" not in name:  # a short name, which only Atari games kept
         settings["sticky"] = 0.0
     game = name.removeprefix("ALE/").split("-")[0].removesuffix("NoFrameskip")
-    rows = (34, 194) if game in ("Pong", "Breakout") else (0, 999)
-    atari = dict(rows=rows, serve=game == "Breakout", patience=None, epsilon=0)
-    return dict(settings, atari=atari)
+    atari = dict(serve=game == "Breakout", patience=None, epsilon=0)
+    return dict(settings, atari=atari, crop=[34, 194] if game in ("Pong", "Breakout") else [])
 
 
 def constants_of_format_1(old: list[Array], net: nn.Sequential) -> list[Array]:

@@ -61,7 +61,7 @@ class Chapter:
     @functools.cached_property
     def defaults(self) -> Settings:
         found = {k: v for function in self.owners[::-1] for k, v in keywords(function).items()}
-        absent = ("frames", "size", "colour") if "wrapper" in self.first else ()
+        absent = ("frames", "size", "colour", "crop") if "wrapper" in self.first else ()
         order = [name for function in self.owners for name in keywords(function)]
         return {name: found[name] for name in order if name not in absent} | keywords(common)
 

@@ -2,11 +2,14 @@
 
 import importlib
 import re
+import textwrap
+from unittest import mock
 
 import pytest
 from conftest import ROOT
 
-import experiment
+import experiment.flags
+from experiment import agents, settings, sweeps, terminal
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "pretrained/README.md"]
 SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
@@ -18,12 +21,16 @@ COMMANDS = sorted({command for text in TEXTS for command in re.findall(COMMAND, 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
-def test_snippets_run_and_names_and_links_exist(page, monkeypatch):
+def test_snippets_run_and_names_and_links_exist(page, monkeypatch, tmp_path, no_figures):
     monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(snippet, {})
-    for module, name in re.findall(rf"`({MODULES})\.(?!py\b)(\w+)", text):
+        if page.name == "README.md":  # its excerpt is the real loop
+            assert textwrap.indent(snippet, "    ") in (ROOT / "dqn.py").read_text("utf-8")
+        else:
+            exec(re.sub(r"steps=[\d_]+", "steps=300", snippet), {})
+    for module, name in re.findall(rf"`({MODULES}|experiment)\.(?!py\b)(\w+)", text):
         assert hasattr(importlib.import_module(module), name)
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         target = page.parent / link if link else page
@@ -31,21 +38,31 @@ def test_snippets_run_and_names_and_links_exist(page, monkeypatch):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
 
 
+def read_flags(script, flags):
+    chapter = settings.Chapter.of(vars(script))
+    parser = terminal.Parser(chapter.path)
+    experiment.flags.add_flags(parser, chapter)
+    asked, given = experiment.flags.parse(parser, chapter, flags.split())
+    for text in asked.sweep or ():
+        sweeps.values(text, chapter.defaults, given)
+    if (asked.play or asked.evaluate) is True:
+        assert agents.pretrained(chapter, (chapter.first | given)["env"]).exists()
+    elif "LunarLander" not in flags:  # which needs a package of its own
+        assert settings.choose(chapter, given).items() >= {**given, "env": mock.ANY}.items()
+
+
 @pytest.mark.parametrize(("name", "flags"), COMMANDS, ids=map("".join, COMMANDS))
-def test_commands(name, flags, command, no_figures, tmp_path, monkeypatch):
-    """Each runs at a tiny size. Of those that need Atari, a screen or a run, the flags are read."""
+def test_commands(name, flags, command, no_figures, tmp_path):
+    """Each runs at a tiny size. Of those that need Atari, a run or many, the flags are read."""
     script = importlib.import_module(name)
     (tmp_path / "my.txt").write_text("S . +1")
     flags = flags.replace("FILE", "my.txt").replace("corridor:Corridor-v0", "FrozenLake")
-    if hasattr(script, "PRESETS"):
-        if name == "pg_pong" or re.search("Pong|Breakout|--(play|evaluate|sweep|workers)", flags):
-            asked, given = experiment.parse(script.build, script.train, flags.split())
-            settings = experiment.keywords(script.build) | experiment.keywords(script.train)
-            for text in asked.sweep or ():
-                experiment.sweep_values(text, settings | {"env": "", "frames": 4}, given)
-            if (asked.play or asked.evaluate) is True:
-                task = given.get("env", "Pong" if name == "pg_pong" else "CartPole")
-                assert experiment.pretrained(f"{name}.py", task).exists()
+    flags = flags.replace("--watch", "--gif watched.gif")
+    if re.search("--lesson|--exercise", flags):
+        assert "wrote" in command(script, flags)
+    elif hasattr(script, "PRESETS"):
+        if name == "pg_pong" or re.search("Pong|Breakout|Lunar|--(play|eval|sweep|workers)", flags):
+            read_flags(script, flags)
         else:
             tiny = "--steps 40 --episodes 1" + " --workers 1" * (name == "a3c")
             assert "mean score" in command(script, f"{flags} {tiny}")

@@ -7,10 +7,10 @@ import pytest
 from conftest import ROOT
 
 import dqn
-import experiment
+from experiment import agents, settings
 
 FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 15, "Breakout": 50}  # for one game
-SHIPPED = sorted(path.stem for path in experiment.PRETRAINED.glob("*.npz"))
+SHIPPED = sorted(path.stem for path in agents.PRETRAINED.glob("*.npz"))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -23,11 +23,11 @@ def test_each_plays_well_and_is_documented(name, command):
 
 def test_every_script_has_one_for_its_default_task_within_15_megabytes():
     assert {"dqn-CartPole", "a3c-CartPole", "policy_search-CartPole", "pg_pong-Pong"} < {*SHIPPED}
-    assert sum(path.stat().st_size for path in experiment.PRETRAINED.iterdir()) < 15e6
+    assert sum(path.stat().st_size for path in agents.PRETRAINED.iterdir()) < 15e6
 
 
 def test_another_protocol_finds_the_same_agent_and_another_task_is_named(command):
-    assert experiment.pretrained("dqn.py", "ALE/Pong-v5").name == "dqn-Pong.npz"
+    assert agents.pretrained(settings.Chapter.of(vars(dqn)), "Pong-v0").name == "dqn-Pong.npz"
     assert command(dqn, "--evaluate --env CartPole-v0 --episodes 1").endswith(
         "200.0 over 1 episodes\n"
     )
@@ -36,7 +36,7 @@ def test_another_protocol_finds_the_same_agent_and_another_task_is_named(command
 
 
 def test_training_goes_on_from_one_only_into_a_new_folder(command, no_figures, tmp_path):
-    source = (experiment.PRETRAINED / "dqn-CartPole.npz").read_bytes()
+    source = (agents.PRETRAINED / "dqn-CartPole.npz").read_bytes()
     (tmp_path / "dqn-CartPole.npz").write_bytes(source)
     flags = "--resume dqn-CartPole.npz --steps 1e6 --minutes 0.001 --episodes 1"
     with pytest.raises(SystemExit, match="add --out"):
