@@ -155,7 +155,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         steps=400_000, envs=2, t_max=16, entropy=0.01, gae=0.9),
     "board": dict(
         hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, optimizer="adam", lr=3e-3,
-        gamma=0.9, steps=400_000, envs=4, t_max=16, entropy=0.03, gae=0.5),
+        gamma=0.9, steps=400_000, envs=4, t_max=16, entropy=0.1, gae=0.5),
     "image": dict(
         size=64, frames=2, still=0.3,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, optimizer="adam",

@@ -144,16 +144,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         memory=5_000, prefill=500, train_every=2, batch=128, target_every=20,
         n_step=1, huber=False, gap=0.0, stop_at=500),
     "MountainCar": dict(
-        hidden=[64, 64], conv=[], pool=0, normalise=False, dueling=False, optimizer="adam",
-        steps=150_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=20_000, hold=100,
+        hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
+        steps=100_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=20_000, hold=100,
         memory=50_000, prefill=15_000, train_every=4, batch=64, target_every=500,
         n_step=5, huber=False, gap=0.0),
     "Pong": dict(
-        size=48, frames=4, crop=[34, 194], still=0.3, shift=1,
-        hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=True, dueling=True,
-        optimizer="adam", steps=1_200_000, gamma=0.99, lr=5e-4, epsilon=0.005, explore_steps=20_000,
-        hold=1, memory=300_000, prefill=2_000, train_every=16, batch=64, target_every=500,
-        n_step=8, huber=True, gap=0.7, stop_at=19),
+        size=48, frames=4, crop=[34, 194], still=1.0, shift=0,
+        hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=False, dueling=True,
+        optimizer="rmsprop", steps=900_000, gamma=0.99, lr=1e-3, epsilon=0.01, explore_steps=10_000,
+        hold=1, memory=200_000, prefill=2_000, train_every=12, batch=64, target_every=1000,
+        n_step=12, huber=True, gap=0.5, stop_at=19),
     "vector": dict(
         hidden=[128, 128], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
         steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000, hold=1,
@@ -271,9 +271,7 @@ def train(
     nn.check_real(0, 0.99, gap=gap)
     nn.check_real(0, 1e9, tau=tau)
     limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
-    share = min(
-        max(batch / train_every / 100, 0.06), 0.6
-    )  # the more it learns, the cheaper is play
+    share = np.clip(batch / train_every / 100, 0.06, 0.6)  # play is cheap beside much learning
     run = nn.Driver(make_env, net, optimizer, act, *limits, trial_share=share)
     n_actions = nn.count_actions(run.env)
     run.check_outputs(n_actions * max(quantiles, 1), "use dqn.build")
@@ -289,7 +287,7 @@ def train(
     loss = partial(quantile_loss, quantiles=quantiles) if quantiles else robust_loss
     additions: Any = dict(double=double, huber=huber, gap=gap)
     chosen = partial(loss, **additions) if quantiles or double or huber or gap else td_loss
-    refill = min(memory, start, 2 * (steps - start))
+    refill = max(min(memory, start, 2 * (steps - start), 50_000), 0)
     loop = deep_q_learning(
         env,
         learner,
@@ -305,7 +303,7 @@ def train(
         loss=lambda *arguments: run.stats.update(loss=chosen(*arguments)),
     )
     with nn.one_thread():
-        for _ in itertools.islice(loop, max(refill, 0)):  # a memory is not saved, so fill it again
+        for _ in itertools.islice(loop, refill):  # a memory is not saved: resuming fills it again
             run.tally.steps, run.tally.scores[:] = start, []
     return run.run(loop, replay_MB=megabytes)
 

@@ -792,9 +792,6 @@ def bounds(space: Any) -> tuple[float, float]:
 def random_play(env: gym.Env, seed: int) -> tuple[Array, float]:
     """Some observations, and the unit of reward: the mean size of those that are not 0."""
     check_whole(0, seed=seed)
-    if env.observation_space.shape is None:
-        advice = "use gymnasium.wrappers.FlattenObservation"
-        raise ValueError(f"a network cannot read {env.observation_space}: {advice}")
     game = Checked(env)
     observations: list[Any] = []
     sizes: list[float] = []
@@ -921,7 +918,7 @@ class Checked(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         try:
-            observation, info = self.env.reset(seed=seed, options=options)
+            observation, info = self.env.reset(seed=seed)
             self.t, self.score = 0, 0.0
             return self.see(observation, info), info
         except Exception:
@@ -1158,12 +1155,13 @@ class Judge:
         for i in range(games):
             scores.append(self.score(self.net, i))
             if statistics.fmean(scores) < goal:
-                return False
-        self.keep_if_ahead(scores)
-        return True
+                break
+        if len(scores) >= min(games, 3):
+            self.keep_if_ahead(scores)
+        return statistics.fmean(scores) >= goal
 
     def challenge(self, steps: float) -> None:
-        """Play about this many steps against the champion, or until clearly behind."""
+        """Play about this many steps, or until clearly behind. To win takes three games or more."""
         scores: list[float] = []
         for i in itertools.count():
             before = self.game.tally.steps
@@ -1171,8 +1169,11 @@ class Judge:
             steps -= self.game.tally.steps - before
             lead = self.lead(scores)
             luck = np.std(self.record or [0]) * math.sqrt(2 * len(scores))
-            if steps <= 0 or (lead < -luck and len(self.record) >= 3):
-                return self.keep_if_ahead(scores)
+            if lead < 0 and (steps <= 0 or (lead < -luck and len(self.record) >= 3)):
+                return
+            if steps <= 0 and len(scores) >= 3:
+                self.keep_if_ahead(scores)
+                return
 
 
 @dataclasses.dataclass
@@ -1270,7 +1271,7 @@ class Driver:
         """Hold the trials that training has paid for. Return whether stop_at is reached."""
         allowance = self.trial_share * (self.tally.steps - self.start)
         trials = self.judge.game.tally
-        fresh = self.tally.scores[self.games_tried :][-3:]
+        fresh = self.tally.scores[max(self.games_tried, len(self.tally.scores) - 3) :]
         promising = self.stop_at is not None and len(fresh) == 3 and min(fresh) >= self.stop_at
         if self.stop_at is not None and (promising or self.spent["goal"] < 0.8 * allowance):
             before, self.games_tried = trials.steps, len(self.tally.scores)
@@ -1308,13 +1309,15 @@ def with_presets(presets: Mapping[str, Settings], unused: Function | None = None
         def with_row(*args: Any, **keywords: Any) -> Any:
             given = signature.bind(*args, **keywords).arguments
             with one_thread():
-                kind = kind_of(given["env"] if "env" in given else given["make_env"]())
+                kind = kind_of(task_of(given))
                 row = preset(presets, [kind], given.get("method", defaults.get("method")))
                 settings = {name: row.get(name, value) for name, value in defaults.items()} | given
                 for name, reason in without_effect({**settings, "kind": kind}).items():
                     if name in given and name != "optimizer":  # which is given by position
                         raise ValueError(f"{name} has no effect {reason}: leave it out")
                 if given.get("optimizer"):
+                    if getattr(given["optimizer"], "params", None) is not given["net"].params:
+                        raise ValueError("optimizer must be net's own, as in nn.Adam(net.params)")
                     settings["lr"] = given.get("lr", given["optimizer"].lr)
                 elif "net" in given:
                     settings["optimizer"] = OPTIMIZERS[row.get("optimizer", "rmsprop")](
@@ -1326,6 +1329,21 @@ def with_presets(presets: Mapping[str, Settings], unused: Function | None = None
         return with_row
 
     return decorate
+
+
+def task_of(given: Settings) -> gym.Env:
+    """The environment in a call of `build` or `train`."""
+    if "env" not in given and not callable(given["make_env"]):
+        raise ValueError(
+            "train takes a function that makes the task, such as lambda: gym.make(...)"
+        )
+    env: gym.Env = given["env"] if "env" in given else given["make_env"]()
+    if not isinstance(env, gym.Env) or env.observation_space.shape is None:
+        advice = "give a gym.Env, with gymnasium.wrappers.FlattenObservation for tuples and dicts"
+        raise ValueError(
+            f"a network cannot read {getattr(env, 'observation_space', env)}: {advice}"
+        )
+    return env
 
 
 def preset(presets: Mapping[str, Settings], labels: Sequence[str], method: Any = None) -> Settings:

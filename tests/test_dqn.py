@@ -165,6 +165,7 @@ def test_a_seed_fixes_the_run_and_actions_may_start_anywhere():
         ({"quantiles": 3}, "must output 6"),
         ({"double": True, "target_every": 0}, "double has no effect"),
         ({"tau": 1, "epsilon": 0.1}, "epsilon has no effect"),
+        ({"optimizer": nn.SGD(np.zeros(4))}, "net's own"),
         ({"stop_games": 3}, "without stop_at"),
     ],
 )
