@@ -354,7 +354,7 @@ class NumberedActions(gym.ActionWrapper):
         self.sizes = (
             getattr(self.parts, "nvec", np.full(self.parts.shape or (), 2)).ravel().tolist()
         )
-        self.action_space = gym.spaces.Discrete(math.prod(self.sizes.tolist()))
+        self.action_space = gym.spaces.Discrete(math.prod(self.sizes))
 
     def action(self, action: Any) -> Array:
         parts = np.reshape(np.unravel_index(action, self.sizes), self.parts.shape)

@@ -109,6 +109,8 @@ def test_an_update_by_one_worker_is_seen_by_another(Optimizer):
 def test_one_failing_worker_fails_the_run(fault, error, message, tmp_path):
     class Faulty(Counter):
         def step(self, action):
+            if not multiprocessing.parent_process():
+                return super().step(action)
             try:
                 (tmp_path / "first").mkdir()  # only one worker fails, and the other would go on
             except FileExistsError:

@@ -31,7 +31,10 @@ def output_after_some_steps(path, script):
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_released_runs_give_the_same_output_and_resume(name, command, no_figures, tmp_path):
+def test_released_runs_give_the_same_output_and_resume(
+    name, command, no_figures, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("nn.play", lambda *_: 0.0)  # whole games are slow, and tested elsewhere
     script, old = importlib.import_module(name.split("-")[1]), Checkpoint.load(FOLDER / name)
     before, output = output_after_some_steps(FOLDER / name, script)
     assert output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)

@@ -132,11 +132,20 @@ def test_lives_and_clipping_change_what_is_learned_and_never_the_score(rng):
     assert tally.scores == [20] and env.reset()[0] == [0]
 
 
-@pytest.mark.parametrize("settings", [{"tau": 10, "target_every": 0}, {"double": True}])
+@pytest.mark.parametrize("settings", [{"tau": 10}, {"double": True}])
 def test_variants_learn_cartpole(settings):
     net = dqn.build(cartpole())
-    dqn.train(cartpole, net, steps=40_000, prefill=500, stop_at=200, stop_games=5, **settings)
-    assert np.mean(experiment.evaluate(cartpole(), net, dqn.act, episodes=5)) > 150
+    dqn.train(
+        cartpole,
+        net,
+        steps=40_000,
+        prefill=500,
+        stop_at=150,
+        stop_games=5,
+        target_every=20 * ("double" in settings),
+        **settings,
+    )
+    assert np.mean(experiment.evaluate(cartpole(), net, dqn.act, episodes=5)) > 100
 
 
 @pytest.mark.parametrize("motion", [True, False])

@@ -104,7 +104,7 @@ def test_trials_and_closing_games_and_training_have_different_seeds():
             return super().reset(seed=seed)
 
     net = nn.mlp([1, 2])
-    dqn.train(Spy, net, steps=3000, prefill=3000)
+    dqn.train(Spy, net, steps=3000, prefill=3000, batch=200)
     used = {*seeds} - {None}
     seeds.clear()
     experiment.evaluate(Spy(), net, dqn.act)

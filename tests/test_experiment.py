@@ -112,10 +112,11 @@ def test_each_run_gets_a_folder_of_its_own_and_minutes_stop_it(run):
         "--env Blackjack",
         "--env Taxi",
         "--env conftest:Spot-v0 --quantiles 4",
-        "--env Breakout --conv 4:5:3,4:2:2 --hidden 8 --frames 2 --colour",
+        "--env Breakout --conv 4:5:3,4:2:2 --hidden 8 --size 32 --colour",
     ],
 )
-def test_every_kind_of_observation_trains_and_reloads(run, flags):
+def test_every_kind_of_observation_trains_and_reloads(run, flags, no_figures, monkeypatch):
+    monkeypatch.setattr("experiment.agents.random_scores", lambda env: [0.0])
     closing = run(f"{flags} --steps 60 --prefill 20 --episodes 1 --out a")[-1]
     assert re.fullmatch(CLOSING, closing)
     assert run("--evaluate a --episodes 1")[-1] == closing

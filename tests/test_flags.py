@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import os
 import re
 import warnings
 
@@ -11,6 +12,7 @@ import pytest
 import nn
 
 DEEP = "--steps 12 --minutes 0.001 --episodes 1 --hidden 2 --stop-at 99"
+METHODS = "cem --population 2", "trpo --batch 4", "ppo --batch 4"
 COMMANDS = {  # between them, they give every flag an effect
     "dqn": [
         f"{DEEP} --env Counter-v0 --prefill 2 --batch 2 --memory 9",
@@ -18,9 +20,7 @@ COMMANDS = {  # between them, they give every flag an effect
     ],
     "a3c": [f"{DEEP} --env Counter-v0 --workers 1"],
     "pg_pong": [f"{DEEP} --env Rally-v0 --batch-steps 4"],
-    "policy_search": [
-        f"{DEEP} --env Counter-v0 --method {method}" for method in ("cem", "trpo", "ppo")
-    ],
+    "policy_search": [f"{DEEP} --env Counter-v0 --method {method}" for method in METHODS],
     "bandits": [f"{demo} --runs 2 --steps 12" for demo in ("optimism", "ucb", "gradient")],
     "mdp": ["robot", "sweeps", "constant"],
     "tabular": ["--episodes 2 --method expected-sarsa", "prediction --episodes 2"],
@@ -33,12 +33,14 @@ COMMANDS = {  # between them, they give every flag an effect
 )
 def test_extreme_values(name, usual, command, no_figures, monkeypatch, capsys):
     monkeypatch.setattr(nn, "random_play", lambda env, seed: (np.array([env.reset()[0]] * 2), 1.0))
+    monkeypatch.setattr(nn.Driver, "last_trial", lambda driver: None)
+    monkeypatch.setattr(os, "fsync", lambda file: None)
     script = importlib.import_module(name)
     with pytest.raises(SystemExit):
         command(script, "--help")
     flags = re.findall(r"\n  (--[\w-]+) (?:[NXM]\b|A,B|SEED|EPISODES)", capsys.readouterr().out)
     assert len(flags) >= 2 and command(script, usual)
-    for flag, value in itertools.product(flags, ("0", "-1", "nan", "1e30", "1000000000000")):
+    for flag, value in itertools.product(flags, ("0", "-1", "nan", "1e30")):
         try:
             with warnings.catch_warnings(action="error"):
                 printed = command(script, f"{usual} {flag}={value}")

@@ -8,6 +8,7 @@ import types
 import pytest
 from conftest import ROOT, Rally, python
 
+import nn
 from experiment import lessons, terminal
 
 each_chapter = pytest.mark.parametrize("name", terminal.CHAPTERS)
@@ -62,6 +63,7 @@ def test_a_lesson_runs_alone_and_learns(name, result, command, tmp_path):
     assert all("Part 2" not in path.read_text("utf-8") for path in tmp_path.glob("hw/*.py"))
 
 
+@nn.one_thread()
 def test_pongs_lesson_plays_pong_and_learns_a_small_game(monkeypatch, capsys):
     module("nn", lessons.lesson(ROOT / "nn.py"), monkeypatch)
     lesson = module("pg_pong", lessons.lesson(ROOT / "pg_pong.py"), monkeypatch)

@@ -14,7 +14,8 @@ SHIPPED = sorted(path.stem for path in agents.PRETRAINED.glob("*.npz"))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_each_plays_well_and_is_documented(name, command):
+def test_each_plays_well_and_is_documented(name, command, monkeypatch):
+    monkeypatch.setattr(agents, "random_scores", lambda env: [0.0])
     script, task = name.split("-")
     printed = command(importlib.import_module(script), f"--env {task} --evaluate --episodes 1")
     assert float(re.search(r"mean score (\S+)", printed)[1]) >= FLOORS[task]
