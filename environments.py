@@ -212,8 +212,8 @@ class Atari(gym.Wrapper):
     """Drive the emulator directly, and fetch only the two screens of a step that the agent sees.
 
     Many games wait for the player, and a greedy agent may wait for ever. So FIRE is pressed at the
-    start of each life; and while a game is stalled, with no score and no lost life, and screens that
-    keep coming back, every other step or so is a random one.
+    start of each life; and while a game is stalled, with no score and no lost life, and screens
+    that keep coming back, every other step or so is a random one.
     """
 
     def __init__(

@@ -1127,7 +1127,8 @@ class Judge:
     def __init__(self, env: gym.Env, net: Sequential, act: Function, seed: int) -> None:
         self.game, self.net, self.act, self.seed = Checked(env), net, act, seed
         self.champion = net.copy()
-        self.record: list[float] = []  # of the champion, game by game
+        self.record: dict[int, float] = {}  # the champion's score in each game
+        self.attempts = 0
         if net.kept is not None:
             self.champion.params[:] = net.kept
             net.kept = self.champion.params
@@ -1136,39 +1137,37 @@ class Judge:
         seed = 2**40 + 2**20 * int(self.seed) + i  # far from those of training and closing games
         return play(self.game, net, self.act, np.random.default_rng(seed), seed)
 
-    def lead(self, scores: list[float]) -> float:
-        """How far these scores are ahead of the champion's, in all."""
+    def lead(self, scores: dict[int, float]) -> float:
+        """How far these scores are ahead of the champion's in the same games, in all."""
         if self.net.kept is None:
             return 0.0
-        while len(self.record) < len(scores):
-            self.record.append(self.score(self.champion, len(self.record)))
-        return sum(scores) - sum(self.record[: len(scores)])
+        self.record |= {i: self.score(self.champion, i) for i in scores if i not in self.record}
+        return sum(score - self.record[i] for i, score in scores.items())
 
-    def keep_if_ahead(self, scores: list[float]) -> None:
+    def keep_if_ahead(self, scores: dict[int, float]) -> None:
         if self.lead(scores) >= 0:
             self.champion.params[:], self.record = self.net.params, scores
             self.net.kept = self.champion.params
 
     def reaches(self, goal: float, games: int) -> bool:
         """Whether the agent averages `goal`. The games end as soon as it falls short."""
-        scores: list[float] = []
-        for i in range(games):
-            scores.append(self.score(self.net, i))
-            if statistics.fmean(scores) < goal:
+        scores: dict[int, float] = {}
+        self.attempts += 1  # each begins with another game, or one hard start could bar them all
+        for i in range(self.attempts, self.attempts + games):
+            scores[i] = self.score(self.net, i)
+            if statistics.fmean(scores.values()) < goal:
                 break
         if len(scores) >= min(games, 3):
             self.keep_if_ahead(scores)
-        return statistics.fmean(scores) >= goal
+        return statistics.fmean(scores.values()) >= goal
 
     def challenge(self, steps: float) -> None:
         """Play about this many steps, or until clearly behind. To win takes three games or more."""
-        scores: list[float] = []
+        scores: dict[int, float] = {}
         for i in itertools.count():
-            before = self.game.tally.steps
-            scores.append(self.score(self.net, i))
-            steps -= self.game.tally.steps - before
-            lead = self.lead(scores)
-            luck = np.std(self.record or [0]) * math.sqrt(2 * len(scores))
+            scores[i] = self.score(self.net, i)
+            steps, lead = steps - self.game.t, self.lead(scores)
+            luck = np.std([*self.record.values()] or 0) * math.sqrt(2 * len(scores))
             if lead < 0 and (steps <= 0 or (lead < -luck and len(self.record) >= 3)):
                 return
             if steps <= 0 and len(scores) >= 3:

@@ -121,7 +121,7 @@ def attention(net: nn.Sequential, observation: Array, n_actions: int) -> Array:
     heat = np.abs(np.atleast_3d(heat[0]).sum(axis=2))
     rows, columns = heat.shape
     heat = blur(rows) @ heat @ blur(columns)
-    return np.asarray(heat / max(heat.max(), 1e-30))
+    return np.asarray(np.floor(5.5 * heat / max(heat.max(), 1e-30)) / 5)  # few shades, a small GIF
 
 
 @functools.cache

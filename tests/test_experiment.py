@@ -381,4 +381,4 @@ def test_attention_falls_on_what_decides_the_choice():
     net = dqn.build(env, conv=[], hidden=[8])
     observation = env.reset(seed=1)[0]
     heat, spot = playback.attention(net, observation, 2), observation[..., 0]
-    assert heat.shape == spot.shape and heat.argmax() == spot.argmax()
+    assert heat.shape == spot.shape and heat.flat[spot.argmax()] == 1 > 5 * heat.mean()
