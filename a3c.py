@@ -225,11 +225,10 @@ def train(
     run = nn.Driver(make_env, net, optimizer, act, *limits)
     policy, spec = nn.policy_for(run.env.action_space), run.env.unwrapped.spec
     run.check_outputs(policy.outputs + 1, "use a3c.build, which puts V last")
-    nn.prepare(run.env, net, nn.Tally(), run.rng, clip_rewards, life_ends_episode)
+    rules = clip_rewards, life_ends_episode
+    nn.prepare(run.env, net, nn.Tally(), run.rng, *rules)  # it checks them, and sets net's unit
     if workers * envs > 1 and make_env().unwrapped is run.env.unwrapped:
-        raise ValueError(
-            "games side by side would share one environment: make_env must make new ones"
-        )
+        raise ValueError("several games would share one environment: let make_env make new ones")
 
     def job(rank: int, shared: Shared) -> Iterator[Report]:
         """The actor-learners of one process take turns, and each has a game of its own."""
@@ -244,11 +243,10 @@ def train(
         def draw(net: nn.Sequential, s: Any, rng: np.random.Generator) -> Any:
             return policy.sample(nn.actor_of(net).predict([s])[0], rng)
 
+        parts: Any = dict(t_max=t_max, gamma=gamma, draw=draw, loss=loss)
         for _ in range(envs):
-            env, learner = nn.prepare(make_env(), own, tally, rng, clip_rewards, life_ends_episode)
-            learners += [
-                worker(env, learner, summed, rng, t_max=t_max, gamma=gamma, draw=draw, loss=loss)
-            ]
+            env, learner = nn.prepare(make_env(), own, tally, rng, *rules)
+            learners.append(worker(env, learner, summed, rng, **parts))
         while shared.counts[0].sum() < steps - start:  # until T reaches T_max
             shared.optimizer.lr, before = shared.lr * min(1, math.sqrt(2 / workers)), shared.updates
             for actor_learner in learners:
@@ -287,7 +285,8 @@ class Shared:
     def __init__(self, optimizer: nn.SGD, workers: int) -> None:
         counts = np.zeros((2, workers), np.int64)  # a column each, so that no count is ever lost
         self.optimizer = optimizer
-        self.layout = [counts, np.zeros(2), optimizer.params, *optimizer.state]
+        schedule = np.zeros(2)  # the learning rate, and the share of the run that is done
+        self.layout = [counts, schedule, optimizer.params, *optimizer.state]
 
     def allocate(self) -> list[Any]:
         blocks = [SPAWN.RawArray("B", array.nbytes) for array in self.layout]
@@ -301,9 +300,8 @@ class Shared:
 
     def attach(self, blocks: list[Any]) -> None:
         """From now on, work on these blocks of memory."""
-        self.counts, self.schedule, self.optimizer.params, *self.optimizer.state = self.views(
-            blocks
-        )
+        self.counts, self.schedule, *weights = self.views(blocks)
+        self.optimizer.params, *self.optimizer.state = weights
 
     lr = property(lambda self: self.schedule.item(0))
     done = property(lambda self: self.schedule.item(1))

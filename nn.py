@@ -176,7 +176,7 @@ class Sequential(Layer):
             try:
                 x, cache = layer.forward(x)
             except ValueError as error:
-                raise ValueError(f"{layer} cannot take a batch of shape {x.shape}") from error
+                raise ValueError(f"{layer} cannot take shape {x.shape}: {error}") from error
             caches.append(cache)
         return x, caches
 
