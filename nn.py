@@ -614,11 +614,11 @@ class Adam(RMSProp):
 
     def step(self, grads: Array) -> None:
         total, count = self.state[2:]
-        total[:] = (
-            self.momentum * total + grads + 1e-30
-        )  # clear of denormal numbers, which are slow
+        total[:] = self.momentum * total + grads + 1e-30  # clear of slow denormal numbers
         count[0] = self.momentum * count.item() + 1
-        self.params -= self.lr / count.item() * total / self.root_mean_square(grads)
+        direction = total / self.root_mean_square(grads)
+        limit = 10 * count.item()  # reached only if another worker's share of the squares is lost
+        self.params -= self.lr / count.item() * direction.clip(-limit, limit)
 
 
 class Accumulate(SGD):

@@ -104,6 +104,14 @@ def test_two_steps_of_each_optimizer(Optimizer, end):
     assert optimizer.params.dtype == np.float32
 
 
+def test_adams_step_stays_small_when_a_racing_worker_has_lost_its_squares():
+    optimizer = nn.Adam(np.zeros(1, np.float32), 0.001)
+    optimizer.step(np.ones(1, np.float32))
+    optimizer.state[0][:] = 0
+    optimizer.step(np.zeros(1, np.float32))
+    assert -0.02 < optimizer.params[0] < 0
+
+
 def test_accumulating_and_clipping():
     summed = nn.Accumulate(nn.SGD(np.zeros(2), 1), 2)
     seen = [(summed.step(np.array([g, 0.0])), summed.params[0])[1] for g in (1, 2, 4, 8)]

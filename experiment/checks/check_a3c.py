@@ -21,7 +21,8 @@ def test_returns():
 def test_losses():
     """Write losses, for y = [logits, V] with a row per step. Return a dict with the mean
     policy_loss and the mean value_loss, and dy: for each row, the gradient of that step's two
-    losses. In the policy loss, R - V is a constant. Handbook §7.2, figure 4.
+    losses. In the policy loss, R - V is a constant. Take log π from nn.log_softmax, which cannot
+    overflow. Handbook §7.2, figure 4.
     """
     stats, dy = a3c.losses(np.array([[0.0, 0, 1]] * 2), np.array([0, 0]), np.array([3.0, 3]))
     right = np.array([[-1, 1, -2]] * 2)
@@ -30,8 +31,13 @@ def test_losses():
     mistakes += [([[-1, 1, -2.6931]] * 2, "the policy loss sends a gradient into V")]
     expect("twice π = (0.5, 0.5), V = 1, a = 0, R = 3: dy", dy, right, mistakes)
     expect("the two losses", [stats.get("policy_loss"), stats.get("value_loss")], [1.3863, 2])
-    dy = a3c.losses(np.array([[1000.0, 0, 0]]), np.array([1]), np.array([1.0]))[1]
-    expect("logits (1000, 0), a = 1, R - V = 1, where nn.log_softmax is safe", dy, [[1, -1, -1]])
+    with np.errstate(all="ignore"):
+        stats, dy = a3c.losses(np.array([[1000.0, 0, 0]]), np.array([1]), np.array([1.0]))
+    log_0 = np.inf, "you take the log of a softmax that has rounded to 0: use nn.log_softmax"
+    expect(
+        "logits (1000, 0), a = 1, R - V = 1: the policy loss", stats["policy_loss"], 1000, [log_0]
+    )
+    expect("dy there", dy, [[1, -1, -1]])
 
 
 @check
@@ -67,4 +73,5 @@ def test_worker():
         "states 1 to 4, V(s) = s, rewards (1, 0, 1), truncated: R", R, [3.43, 2.7, 4.6], mistakes
     )
     expect("the same, terminated", run(True)[1], [3.43, 2.7, 1], [([3.43, 2.7, 4.6], NO_ENDING)])
-    expect("θ after gradients 3, 3 and 3", shared, [-9, 1], [([0, 1], "θ is never updated")])
+    mistakes = [([0, 1], "θ is never updated"), ([-14, 1], "s2 is stored, not the s of the action")]
+    expect("θ after three rounds, each gradient the sum of its states", shared, [-9, 1], mistakes)

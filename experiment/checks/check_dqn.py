@@ -53,9 +53,10 @@ def test_deep_q_learning():
     """Write deep_q_learning, a generator that yields after each step; count them from 1. Start with
     target_net = net.copy() and env.reset(). In a step, play a = explore(net.predict([s])[0], rng),
     and call memory.add(s, a, r, s2, discount), where discount is gamma, or 0 if the game has
-    terminated; reset if it is over. From step `prefill` on, every train_every steps, call loss(net,
-    target_net, memory.sample(batch, rng)) and optimizer.step(net.grads). Then, every target_every
-    steps, copy net.params into target_net.params. Slides, "Deep Q-Learning" #4.
+    terminated; reset if it is over. If the step is at least `prefill` and a multiple of
+    train_every, call loss(net, target_net, memory.sample(batch, rng)) and
+    optimizer.step(net.grads). Then, if it is a multiple of target_every, copy net.params into
+    target_net.params[:]. Slides, "Deep Q-Learning" #4.
     """
 
     def run(terminated, steps):
@@ -63,12 +64,16 @@ def test_deep_q_learning():
         net, memory, seen = table(0), dqn.Replay(99, [1]), []
 
         def loss(net, target_net, batch):
-            seen.append(target_net.params.item())
+            seen.append(target_net.predict([[1.0]]).item())
             net.grads[:] = -1  # so the weight counts the updates
+
+        def explore(Q, rng):
+            expect("the Q that explore is given, from net", Q, net.predict([[env.t]])[0])
+            return 0
 
         parts = env, net, nn.SGD(net.params, 1), memory, np.random.default_rng(0)
         settings = dict(gamma=0.9, prefill=6, train_every=4, target_every=5)
-        loop = dqn.deep_q_learning(*parts, **settings, explore=lambda Q, rng: 0, loss=loss)
+        loop = dqn.deep_q_learning(*parts, **settings, explore=explore, loss=loss)
         for _ in range(steps):
             next(loop)
         return memory, net, seen
@@ -98,7 +103,7 @@ def test_deep_q_learning():
     mistakes = [([0, 0, 0, 0, 4], "the target copy is nested in the training condition")]
     mistakes += [
         ([0, 1, 2, 3, 4], "target_net is net itself"),
-        ([0] * 5, "the target is never copied"),
+        ([0] * 5, "the target is never copied, or copied without [:]"),
     ]
     expect(
         "the updates that the target has at each one, with target_every 5",
