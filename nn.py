@@ -1157,6 +1157,7 @@ class Judge:
             scores[i] = self.score(self.net, i)
             if statistics.fmean(scores.values()) < goal:
                 break
+        self.best_lately = max(scores.values())
         if len(scores) >= min(games, 3):
             self.keep_if_ahead(scores)
         return statistics.fmean(scores.values()) >= goal
@@ -1269,7 +1270,7 @@ class Driver:
     def hold_trials(self) -> bool:
         """Hold the trials that training has paid for. Return whether stop_at is reached."""
         allowance = self.trial_share * (self.tally.steps - self.start)
-        trials = self.judge.game.tally
+        trials, record_beaten = self.judge.game.tally, False
         fresh = self.tally.scores[max(self.games_tried, len(self.tally.scores) - 3) :]
         promising = self.stop_at is not None and len(fresh) == 3 and min(fresh) >= self.stop_at
         if self.stop_at is not None and (promising or self.spent["goal"] < 0.8 * allowance):
@@ -1277,9 +1278,13 @@ class Driver:
             if self.judge.reaches(self.stop_at, self.stop_games):
                 return True
             self.spent["goal"] += trials.steps - before
-        if sum(self.spent.values()) + self.trial_steps() < allowance:
+            record_beaten = self.judge.best_lately > max(
+                self.judge.record.values(), default=-math.inf
+            )
+        paid_for = sum(self.spent.values()) + self.trial_steps() < allowance
+        if paid_for or (record_beaten and self.spent["challenge"] < allowance / 2):
             before = trials.steps
-            self.judge.challenge(self.trial_steps())
+            self.judge.challenge(self.trial_steps() if paid_for else 0)
             self.spent["challenge"] += trials.steps - before
         return False
 

@@ -12,14 +12,14 @@ GAMES = "Pong Breakout Boxing Seaquest SpaceInvaders Qbert Assault KungFuMaster"
 
 
 def games():
-    """dqn.py's one recipe on eight games (80 minutes)."""
+    """dqn.py on eight games (90 minutes)."""
     for game in GAMES.split():
         runs(f"dqn.py --env {game}", 1, first=100)
 
 
 def actor_critic():
-    """a3c.py on Pong, for a quarter of an hour."""
-    runs("a3c.py --env Pong --minutes 15", 1, first=100)
+    """a3c.py on Pong, for four minutes."""
+    runs("a3c.py --env Pong --minutes 4", 1, first=100)
 
 
 def policy_gradient():

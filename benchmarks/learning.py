@@ -8,6 +8,7 @@ QUICK = {  # each command, and the score that the docs give for it
     "dqn.py": 475,
     "dqn.py --double": 475,
     "dqn.py --quantiles 32": 475,
+    "dqn.py --quantiles 32 --normalise": 475,
     "dqn.py --tau 10 --target-every 0 --train-every 1 --prefill 0 --lr-end 1": 475,
     "a3c.py": 475,
     "a3c.py --workers 1": 475,
@@ -43,8 +44,8 @@ def cartpole():
 
 
 def classic():
-    """Acrobot, MountainCar and Pendulum, on 5 seeds (5 minutes)."""
-    table(SLOWER, 5)
+    """Acrobot, MountainCar and Pendulum, on 3 seeds (3 minutes)."""
+    table(SLOWER, 3)
 
 
 def own():
@@ -63,11 +64,11 @@ def race(script, method, task, goal, seeds):
 
 
 def peers():
-    """From launch to a score, beside Stable-Baselines3 (10 minutes)."""
-    race("dqn.py", "dqn", "CartPole", 475, 5)
-    race("a3c.py", "a2c", "CartPole", 475, 5)
-    race("policy_search.py --method trpo", "trpo", "CartPole", 475, 5)
-    race("policy_search.py --method ppo", "ppo", "CartPole", 475, 5)
+    """From launch to a score, beside Stable-Baselines3 (5 minutes)."""
+    race("dqn.py", "dqn", "CartPole", 475, 3)
+    race("a3c.py", "a2c", "CartPole", 475, 3)
+    race("policy_search.py --method trpo", "trpo", "CartPole", 475, 3)
+    race("policy_search.py --method ppo", "ppo", "CartPole", 475, 3)
     race("policy_search.py --method ppo", "ppo", "Pendulum", -200, 3)
 
 

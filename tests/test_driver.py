@@ -71,6 +71,10 @@ def test_stop_at_ends_the_run_with_the_agent_that_earned_it():
     assert net.params[0] == 2 and 5000 < run.tally.steps < 8000
 
 
+def test_a_brief_good_spell_is_kept_although_it_misses_stop_at():
+    assert drive([1] * 100 + [3] * 20 + [0] * 280, stop_at=999)[0].params[0] == 3
+
+
 def test_the_learning_rate_follows_whichever_limit_ends_the_run(monkeypatch):
     assert drive([1] * 4, steps=400)[2] == pytest.approx([1, 0.75, 0.5, 0.25])
     assert drive([1] * 2, steps=400, start=200, lr_end=0.5)[2] == pytest.approx([0.75, 0.625])
