@@ -233,7 +233,7 @@ class Atari(gym.Wrapper):
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
         if crop and not (len(crop) == 2 and 0 <= crop[0] <= min(crop[1], 210) - 16):
             raise ValueError(f"crop needs two rows, 16 or more apart, such as 34,194: not {crop}")
-        self.rows, self.merge, self.patience = slice(*crop or [None]), merge, patience or 0
+        self.rows, self.merge, self.patience = slice(*crop or (0, 999)), merge, patience or 0
         self.actions = self.ale.getMinimalActionSet()
         self.serve = serve and "FIRE" in env.get_wrapper_attr("get_action_meanings")()
         self.grab = self.ale.getScreenRGB if colour else self.ale.getScreenGrayscale

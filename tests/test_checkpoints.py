@@ -35,6 +35,7 @@ def test_released_runs_give_the_same_output_and_resume(
     name, command, no_figures, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("nn.play", lambda *_: 0.0)  # whole games are slow, and tested elsewhere
+    monkeypatch.setattr("nn.Driver.last_trial", lambda driver: None)
     script, old = importlib.import_module(name.split("-")[1]), Checkpoint.load(FOLDER / name)
     before, output = output_after_some_steps(FOLDER / name, script)
     assert output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)

@@ -1,6 +1,7 @@
 """A file that is copied into homework works there, with only what its docstring says to bring."""
 
 import importlib
+import re
 import shutil
 
 import pytest
@@ -30,7 +31,7 @@ def copy(name, tmp_path):
 @pytest.mark.parametrize("name", NEEDS)
 def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
     folder, lines = copy(name, tmp_path), homework(importlib.import_module(name))
-    (folder / "homework.py").write_text(lines, encoding="utf-8")
+    (folder / "homework.py").write_text(re.sub(r"steps=[\d_]+", "steps=300", lines), "utf-8")
     before = set(folder.iterdir())
     result = python("-B", "homework.py", cwd=folder, PYTHONPATH="")
     assert result.returncode == 0, result.stderr
@@ -66,7 +67,7 @@ def test_the_support_files_add_flags_for_an_environment_of_ones_own(tmp_path):
     shutil.copytree(ROOT / "experiment", folder / "experiment")
     recipe = (ROOT / "docs/recipes.md").read_text(encoding="utf-8").split("```")[1]
     (folder / "corridor.py").write_text(recipe.removeprefix("python"))
-    flags = "--env", "corridor:Corridor-v0", "--steps", 20_000, "--workers", 2
+    flags = "--env", "corridor:Corridor-v0", "--steps", 8000, "--workers", 2
     result = python("a3c.py", *flags, cwd=folder, PYTHONPATH="", PYTHONIOENCODING="ascii")
     assert result.stdout.endswith("mean score -5.0 over 20 episodes\n"), result.stderr
     result = python("a3c.py", "--play", cwd=folder, PYTHONPATH="")

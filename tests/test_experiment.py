@@ -213,6 +213,7 @@ def test_a_full_disk_leaves_the_old_checkpoint(run, old, monkeypatch):
 
 def endless(folder, save_every):
     code = f"import experiment.runs, runpy; experiment.runs.SAVE_EVERY = {save_every};"
+    code += "import signal; signal.signal(getattr(signal, 'SIGHUP', 15), signal.SIG_DFL);"  # nohup
     code += "runpy.run_module('dqn', run_name='__main__')"
     flags = "--steps", "1e8", "--stop-at", "none", "--out", folder
     command = [sys.executable, "-c", code, *flags]
