@@ -1150,12 +1150,16 @@ class Judge:
             self.net.kept = self.champion.params
 
     def reaches(self, goal: float, games: int) -> bool:
-        """Whether the agent averages `goal`. The games end as soon as it falls short."""
+        """Whether the agent averages `goal`. The games end as soon as it falls short.
+
+        Among many attempts one is lucky, so scores that vary must hold for three times the games.
+        """
         scores: dict[int, float] = {}
         self.attempts += 1  # each begins with another game, or one hard start could bar them all
-        for i in range(self.attempts, self.attempts + games):
+        for i in range(self.attempts, self.attempts + 3 * games):
             scores[i] = self.score(self.net, i)
-            if statistics.fmean(scores.values()) < goal:
+            sure = len(scores) == games and len({*scores.values()}) == 1
+            if sure or statistics.fmean(scores.values()) < goal:
                 break
         self.best_lately = max(scores.values())
         if len(scores) >= min(games, 3):

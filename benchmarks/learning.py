@@ -57,7 +57,7 @@ def own():
 
 
 def race(script, method, task, goal, seeds):
-    ours = runs(f"{script} --env {task} --stop-at {500 if task == 'CartPole' else goal}", seeds)
+    ours = runs(f"{script} --env {task}", seeds)
     theirs = runs(f"benchmarks/peer.py --method {method} --env {task}", seeds)
     ratio = time_to(goal, theirs) / time_to(goal, ours)
     print(f"{method} on {task}: {goal} comes {ratio:.1f}x sooner\n")

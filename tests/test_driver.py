@@ -71,6 +71,12 @@ def test_stop_at_ends_the_run_with_the_agent_that_earned_it():
     assert net.params[0] == 2 and 5000 < run.tally.steps < 8000
 
 
+def test_a_lucky_run_of_games_does_not_reach_a_goal():
+    judge, scores = nn.Judge(Paid(), table(0), None, 0), itertools.cycle([9, 8, 7, -99])
+    judge.score = lambda net, i: next(scores)
+    assert not judge.reaches(5, games=3)
+
+
 def test_a_brief_good_spell_is_kept_although_it_misses_stop_at():
     assert drive([1] * 100 + [3] * 20 + [0] * 280, stop_at=999)[0].params[0] == 3
 
