@@ -103,23 +103,29 @@ def cartpole_worker(net: nn.Sequential, theta: Any, T: Any, T_max: int, seed: in
             return
 
 
-def main(workers: int = 2, T_max: int = 150_000, seed: int = 0) -> None:
-    net = nn.mlp([4, 128, 3], seed=seed)
+def greedy_score(env: gym.Env, net: nn.Sequential) -> float:
+    """One game, with the likeliest action at each step."""
+    s, score, over = env.reset()[0], 0.0, False
+    while not over:
+        s, r, terminated, truncated, _ = env.step(net.predict([s])[0, :-1].argmax())
+        score, over = score + float(r), terminated or truncated
+    return score
+
+
+def main(workers: int = 2, T_max: int = 3_000_000, seed: int = 0) -> None:
+    env, net = gym.make("CartPole-v1"), nn.mlp([4, 128, 3], seed=seed)
     theta, T = SPAWN.RawArray("f", net.params.tolist()), SPAWN.RawValue("q", 0)
     jobs = [(net, theta, T, T_max, seed + rank) for rank in range(workers)]
-    processes = [SPAWN.Process(target=cartpole_worker, args=job) for job in jobs]
+    processes = [SPAWN.Process(target=cartpole_worker, args=job, daemon=True) for job in jobs]
     for process in processes:
         process.start()
+    while processes[0].is_alive() and not all(greedy_score(env, net) == 500 for _ in range(10)):
+        processes[0].join(timeout=0.05)
+        net.params[:] = theta
     for process in processes:
-        process.join()
-    net.params[:] = theta
-
-    env = gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))
-    s, _ = env.reset(seed=seed + workers)
-    while env.episode_count < 20:
-        s, _, terminated, truncated, _ = env.step(net.predict([s])[0, :-1].argmax())
-        s = env.reset()[0] if terminated or truncated else s
-    print(f"CartPole after {T.value:,} steps: mean score {np.mean(env.return_queue):.1f} of 500")
+        process.terminate()
+    score = np.mean([greedy_score(env, net) for _ in range(20)])
+    print(f"CartPole after {T.value:,} steps: mean score {score:.1f} over 20 episodes")
 
 
 # Part 2: for use. Each addition is a part, which is handed to the worker above.

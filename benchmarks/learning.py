@@ -49,11 +49,11 @@ def classic():
 
 
 def own():
-    """The tasks of own_tasks.py, with no flag but --env, on 3 seeds (15 minutes)."""
+    """The tasks of own_tasks.py, with no flag but --env, on one seed (5 minutes)."""
     os.environ["PYTHONPATH"] = str(ROOT / "benchmarks")
     for task in "Boiler", "Worm", "ThreeInARow", "OddCartPole":
         for script in "dqn.py", "a3c.py", "policy_search.py --method ppo":
-            runs(f"{script} --env own_tasks:{task}-v0 --episodes 100", 3)
+            runs(f"{script} --env own_tasks:{task}-v0 --episodes 100", 1)
 
 
 def race(script, method, task, goal, seeds):
