@@ -195,7 +195,7 @@ ACTION_NAMES = {
 def play_at_random(env: gym.Env, episodes: int, seed: int = 0, watch: Any = None) -> list[float]:
     """The scores of the simplest agent, in the agent-environment loop of the slides."""
     game, scores = nn.Checked(env), []
-    game.action_space.seed(seed)
+    game.action_space.seed(seed + 2**32)  # with the same seed, it would echo the task's own draws
     for episode in range(episodes):
         game.reset(seed=None if episode else seed)
         score, over = 0.0, False

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import ROOT, python
+from conftest import ROOT, Counter, python
 
 import environments
 import experiment
@@ -143,6 +143,15 @@ def test_random_play_describes_the_spaces(tmp_path):
     result = python(ROOT / "environments.py", "CartPole", "--episodes", 500, cwd=tmp_path)
     assert "Discrete(2) left, right" in result.stdout
     assert 20 < float(result.stdout.split()[-4]) < 25
+
+
+def test_random_play_does_not_echo_the_tasks_own_random_numbers():
+    class Guess(Counter):
+        def step(self, action):
+            self.reward = float(action == self.np_random.integers(2))
+            return super().step(action)
+
+    assert 0.4 < np.mean(environments.play_at_random(Guess(1), 500)) < 0.6
 
 
 def test_playing_by_hand(monkeypatch, capsys):
