@@ -163,11 +163,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, optimizer="adam", lr=3e-3,
         gamma=0.9, steps=400_000, envs=4, t_max=16, entropy=0.1, gae=0.5),
     "image": dict(
-        size=64, frames=2, still=0.3,
+        size=64, frames=2,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, optimizer="adam",
         lr=1e-3, gamma=0.99, steps=1_500_000, envs=4, t_max=20, entropy=0.01, gae=0.8),
     "Atari": dict(
-        size=64, frames=2, still=0.3, clip_rewards=True, life_ends_episode=True,
+        size=64, frames=2, clip_rewards=True, life_ends_episode=True,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, optimizer="adam",
         lr=1e-3, gamma=0.99, steps=3_000_000, envs=4, t_max=20, entropy=0.01, gae=0.8),
 }
@@ -182,15 +182,12 @@ def build(
     hidden: Sequence[int] = (64, 64),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
     motion: bool = True,  # addition: show the network how frames differ, not the frames
-    still: float = 1.0,  # addition: the weight of the newest frame, beside what has moved
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
     normalise: bool = True,  # addition: keep the first dense layer's outputs at one size
     seed: int = 0,
 ) -> nn.Sequential:
     """An actor and a critic: [logits, V] or, for continuous actions, [mean, log_std, V]."""
-    layers: Any = dict(
-        hidden=hidden, conv=conv, pool=pool, motion=motion, still=still, normalise=normalise
-    )
+    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, motion=motion, normalise=normalise)
     return nn.for_environment(env, 1, nn.policy_for(env.action_space), **layers, seed=seed)
 
 

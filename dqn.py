@@ -149,7 +149,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         memory=50_000, prefill=15_000, train_every=4, batch=64, target_every=500,
         n_step=5, huber=False, gap=0.0),
     "Pong": dict(
-        size=48, frames=4, crop=[34, 194], still=1.0, shift=0,
+        size=48, frames=4, crop=[34, 194], shift=0,
         hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=False, dueling=True,
         optimizer="rmsprop", steps=900_000, gamma=0.99, lr=1e-3, epsilon=0.01, explore_steps=10_000,
         hold=1, memory=200_000, prefill=2_000, train_every=12, batch=64, target_every=1000,
@@ -165,13 +165,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
         n_step=1, huber=False, gap=0.0),
     "image": dict(
-        size=64, frames=2, still=0.3, shift=2,
+        size=64, frames=2, shift=2,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
         optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
         hold=1, memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
         n_step=6, huber=True, gap=0.6),
     "Atari": dict(
-        size=64, frames=2, still=0.3, shift=2, clip_rewards=True, life_ends_episode=True,
+        size=64, frames=2, shift=2, clip_rewards=True, life_ends_episode=True,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
         optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
         hold=1, memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
@@ -188,7 +188,6 @@ def build(
     hidden: Sequence[int] = (128, 128),  # widths of the dense layers
     conv: Sequence[tuple[int, int, int]] = (),  # filters:kernel:stride of each convolution
     motion: bool = True,  # addition: show the network how frames differ, not the frames
-    still: float = 1.0,  # addition: the weight of the newest frame, beside what has moved
     pool: int = 0,  # addition: sum up the last convolution in this many waves a side
     normalise: bool = True,  # addition: keep the first dense layer's outputs at one size
     dueling: bool = True,  # addition: learn what all the actions share apart from their differences
@@ -197,9 +196,7 @@ def build(
 ) -> nn.Sequential:
     """A network from an observation to a Q-value per action (handbook, figures 1 and 2)."""
     nn.check_whole(0, 1000, quantiles=quantiles)
-    layers: Any = dict(
-        hidden=hidden, conv=conv, pool=pool, motion=motion, still=still, normalise=normalise
-    )
+    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, motion=motion, normalise=normalise)
     n, k = nn.count_actions(env), max(quantiles, 1)
     *body, units = nn.for_environment(env, (n + dueling) * k, **layers, seed=seed).layers
     return nn.Sequential(*body, *[Dueling(n, k)] * dueling, units)

@@ -576,12 +576,9 @@ class Motion(Layer):
 
     A ball is a faint speck in a frame, but nearly all there is in a difference. Nothing is lost:
     the frames could be recovered. The background and the scales are measured on `examples`.
-
-    `still` weighs the newest frame. Scenery, such as a wall of bricks, is unique to each game, so a
-    network can use it to memorise returns. Under 1, it attends first to what moves, which recurs.
     """
 
-    def __init__(self, examples: ArrayLike, frames: int = 1, still: float = 1.0) -> None:
+    def __init__(self, examples: ArrayLike, frames: int = 1) -> None:
         x = np.asarray(examples, np.float32)
         channels, colours = x.shape[3], x.shape[3] // frames
         mix = np.eye(channels, k=-colours, dtype=np.float32) - np.eye(channels, dtype=np.float32)
@@ -591,7 +588,6 @@ class Motion(Layer):
         background[..., :-colours] = 0
         deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
         scale = (0.5 / np.maximum(deviation, 0.002 * np.ptp(x) or 1)).astype(np.float32)
-        scale[-colours:] *= still
         self.constants = [mix * scale, background * scale]
 
     def forward(self, x: Array) -> tuple[Array, Any]:
@@ -807,7 +803,7 @@ def random_play(env: gym.Env, seed: int) -> tuple[Array, float]:
     return np.array(observations), statistics.fmean(sizes or [1])
 
 
-def input_layers(env: gym.Env, examples: Array, motion: bool, still: float) -> list[Layer]:
+def input_layers(env: gym.Env, examples: Array, motion: bool) -> list[Layer]:
     space: Any = env.observation_space
     if isinstance(space, gym.spaces.Discrete):
         return [OneHot(space.start + np.arange(space.n))]
@@ -818,10 +814,7 @@ def input_layers(env: gym.Env, examples: Array, motion: bool, still: float) -> l
     examples, (low, high) = Sequential(*layers).predict(examples), bounds(space)
     if kind_of(env) != "board":
         plain = Scale(1 / (np.abs(examples).max() or 1))
-        return [
-            *layers,
-            Motion(examples, env.metadata.get("frames", 1), still) if motion else plain,
-        ]
+        return [*layers, Motion(examples, env.metadata.get("frames", 1)) if motion else plain]
     if high - low > 32 or (examples % 1).any():
         return [*layers, Standardise(examples.reshape(-1, examples.shape[3]))]
     return [*layers, OneHot([level for level in range(int(low), int(high) + 1) if level])]
@@ -836,7 +829,6 @@ def for_environment(
     conv: Sequence[Sequence[int]],
     pool: int = 0,
     motion: bool = True,
-    still: float = 1.0,
     normalise: bool = False,
     seed: int = 0,
 ) -> Sequential:
@@ -845,9 +837,8 @@ def for_environment(
     An actor and a critic stand side by side, unless they have convolutions, which are costly.
     """
     check_whole(0, 100, pool=pool)
-    check_real(0, 1000, still=still)
     examples, unit = random_play(env, seed)
-    front = input_layers(env, examples, motion, still)
+    front = input_layers(env, examples, motion)
 
     def shape() -> tuple[int, ...]:
         return Sequential(*copy.deepcopy(front)).predict(examples[:1]).shape[1:]
@@ -1077,6 +1068,7 @@ def prepare(
 
     The network that is returned has the very same weights as `net`, so training one trains both.
     """
+    np.empty(30_000_000, np.uint8)  # once it has freed this, Linux reuses large arrays' pages
     probe, game, seed = Checked(env), Checked(env, tally), int(rng.integers(2**31))
     if "lives" not in probe.reset(seed=seed)[1] and life_ends_episode:
         raise ValueError('life_ends_episode has no effect without info["lives"]: leave it out')
@@ -1364,9 +1356,8 @@ def unused_layers(settings: Settings) -> dict[str, str]:
     """The settings of `for_environment` that others, or the task, switch off."""
     off = {} if settings["conv"] else {"pool": "without conv"}
     off |= {} if settings["hidden"] else {"normalise": "without hidden layers"}
-    if settings["kind"] in ("vector", "board"):
-        return off | dict.fromkeys(["motion", "still"], "on anything but images")
-    return off if settings.get("motion") else off | {"still": "without motion"}
+    off |= {} if settings["kind"] in ("image", "Atari") else {"motion": "on anything but images"}
+    return off
 
 
 def check_real(low: float, high: float = math.inf, **settings: float | None) -> None:

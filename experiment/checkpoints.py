@@ -81,7 +81,7 @@ def plain(value: object) -> object:
 
 def settings_of_format_1(saved: Checkpoint) -> Settings:
     """Spell out what format 1 left implied, so that the agent sees and plays as it did."""
-    layers = dict(conv=[], motion=True, still=1.0, pool=0, normalise=False)
+    layers = dict(conv=[], motion=True, pool=0, normalise=False)
     implied: Settings = {
         "dqn.py": dict(layers, gap=0.0, dueling=False, shift=0),
         "a3c.py": layers,
@@ -90,7 +90,6 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
     }
     settings = implied.get(saved.script, layers) | saved.settings | {"kind": "vector"}
     if "hold" in settings:
-        del settings["envs"]
         settings["hold"] = 1  # it applied to the first prefill only
     scaling = [array.shape for array in saved.group("weights")[1:3]]
     if len(set(scaling)) == 2:  # those of Motion

@@ -106,10 +106,11 @@ def resume(chapter: Chapter, folder: Path) -> None:
         raise ValueError(f"{folder} has format {version}, and this code {FORMAT}: update the code")
     if script != chapter.path.name:
         raise ValueError(f"{folder} was written by {script}: open it with that script")
-    for run in plan if version == 1 else []:
-        run["flags"] = without(run["flags"], *{"--envs"} - {*map(flag, chapter.defaults)})
+    gone = {"--envs", "--still"} - {*map(flag, chapter.defaults)}
+    for run in plan:
+        run["flags"] = without(run["flags"], *gone)
         name = (chapter.first | split(run["flags"], "--env")[0])["env"]
-        if "-v" not in name and environments.is_atari_name(name):
+        if version == 1 and "-v" not in name and environments.is_atari_name(name):
             run["flags"].append("--sticky=0")
     sweep(chapter, folder, plan)
 

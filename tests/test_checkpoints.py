@@ -56,6 +56,7 @@ def test_released_runs_give_the_same_output_and_resume(
     assert "policy_search" in name or output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
 
 
-def test_a_released_sweep_is_finished(command, tmp_path):
-    shutil.copytree(FOLDER / "1-sweep", tmp_path / "sweep")
+@pytest.mark.parametrize("name", ["1-sweep", "2-sweep"])
+def test_a_released_sweep_is_finished_without_the_flags_that_have_gone(name, command, tmp_path):
+    shutil.copytree(FOLDER / name, tmp_path / "sweep")
     assert "[2/2] seed=1: mean score" in command(dqn, "--resume sweep")

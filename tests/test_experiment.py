@@ -143,7 +143,7 @@ def test_every_kind_of_observation_trains_and_reloads(run, flags, no_figures, mo
         ("--tau 1 --epsilon 0.1", "--epsilon has no effect with tau"),
         ("--env Taxi --stop-games 3", "without stop_at"),
         ("--double --target-every 0", "--double has no effect"),
-        ("--still 0.5", "anything but images"),
+        ("--no-motion", "anything but images"),
         ("--sticky 0.1", "Atari names only"),
         ("--life-ends-episode", "has no effect"),
         ("--gif a.gif", "goes with --play"),

@@ -65,7 +65,7 @@ def test_an_output_folder_that_cannot_be_made(name, command, no_figures, tmp_pat
         ("policy_search", "--env Pendulum", "a3c.py"),
         ("policy_search", "--env Spot-v0", "dqn.py"),
         ("pg_pong", "--env Breakout", "dqn.py"),
-        ("a3c", "--still 0.5", "anything but images"),
+        ("a3c", "--no-motion", "anything but images"),
         ("a3c", "--pool 3", "without conv"),
         ("tabular", "--env CartPole-v1", "bins"),
         ("mdp", "gym --env CartPole-v1", "tabular.py"),
