@@ -139,9 +139,9 @@ from functools import partial
 # fmt: off
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(
-        hidden=[64, 64], conv=[], pool=0, normalise=False, dueling=False, optimizer="rmsprop",
-        steps=50_000, gamma=0.995, lr=4e-3, epsilon=0.01, explore_steps=2_000, hold=1,
-        memory=5_000, prefill=500, train_every=2, batch=128, target_every=20,
+        hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=False, optimizer="rmsprop",
+        steps=50_000, gamma=0.995, lr=3e-3, epsilon=0.01, explore_steps=2_000, hold=1,
+        memory=5_000, prefill=500, train_every=2, batch=64, target_every=10,
         n_step=1, huber=False, gap=0.0, stop_at=500),
     "MountainCar": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
@@ -166,16 +166,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         n_step=1, huber=False, gap=0.0),
     "image": dict(
         size=64, frames=2, shift=2,
-        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
-        optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
-        n_step=6, huber=True, gap=0.6),
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.99, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=400,
+        n_step=6, huber=True, gap=0.8),
     "Atari": dict(
         size=64, frames=2, shift=2, clip_rewards=True, life_ends_episode=True,
-        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=6, normalise=True, dueling=True,
-        optimizer="adam", steps=500_000, gamma=0.97, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=1000,
-        n_step=6, huber=True, gap=0.6),
+        hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
+        optimizer="adam", steps=500_000, gamma=0.99, lr=7e-4, epsilon=0.01, explore_steps=20_000,
+        hold=1, memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=400,
+        n_step=6, huber=True, gap=0.8),
 }
 # fmt: on
 PRESETS["CartPole-v0"] = dict(PRESETS["CartPole-v1"], stop_at=200)
@@ -219,7 +219,7 @@ class Dueling(nn.Layer):
 def unused(settings: dict[str, Any]) -> dict[str, str]:
     off = {} if settings["kind"] in ("image", "Atari") else {"shift": "on anything but images"}
     if settings["tau"] is not None:
-        off |= dict.fromkeys(["epsilon", "explore_steps", "hold"], "with tau")
+        off |= dict.fromkeys(["epsilon", "hold"], "with tau")
     if settings["target_every"] <= settings["train_every"]:
         off["double"] = "when the target network is copied before every update"
     return off
@@ -236,7 +236,7 @@ def train(
     lr: float = 1e-3,  # the learning rate, alpha
     lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
     epsilon: float = 0.02,  # the chance of a random action, in the end
-    explore_steps: int = 15_000,  # epsilon falls from 1 over this many steps
+    explore_steps: int = 15_000,  # epsilon falls from 1, or tau rises from 0, for this long
     tau: float | None = None,  # act by softmax(tau Q) instead; larger is greedier
     memory: int = 50_000,  # transitions that the replay memory holds, N
     prefill: int = 2_000,  # steps played before the first update
@@ -277,9 +277,8 @@ def train(
         learner = shaken(learner, lambda: run.rng.integers(-shift, shift + 1, 2))
     replay, megabytes = make_memory(env, memory, n_step)
 
-    def chance() -> float:
-        fallen = max(run.tally.steps / max(explore_steps, 1), run.done)
-        return epsilon + (1 - epsilon) * max(1 - fallen, 0)
+    def settled() -> float:
+        return min(max(run.tally.steps / max(explore_steps, 1), run.done), 1)
 
     loss = partial(quantile_loss, quantiles=quantiles) if quantiles else robust_loss
     additions: Any = dict(double=double, huber=huber, gap=gap)
@@ -296,7 +295,7 @@ def train(
         train_every=train_every,
         batch=batch,
         target_every=target_every or 1,
-        explore=explore(n_actions, chance, tau, hold),
+        explore=explore(n_actions, settled, epsilon, tau, hold),
         loss=lambda *arguments: run.stats.update(loss=chosen(*arguments)),
     )
     with nn.one_thread():
@@ -319,9 +318,9 @@ def action_values(outputs: Array, n_actions: int) -> Array:
 
 
 def explore(
-    n_actions: int, epsilon: Callable[[], float], tau: float | None, hold: int
+    n_actions: int, settled: Callable[[], float], epsilon: float, tau: float | None, hold: int
 ) -> Callable[..., int]:
-    """Softmax or ε-greedy, among the legal moves.
+    """Softmax or ε-greedy, among the legal moves. Both are pure chance while `settled()` is 0.
 
     Random steps mostly undo each other, so one is held for k steps, with a chance near 1 / k**2.
     """
@@ -332,11 +331,11 @@ def explore(
         Q = action_values(outputs, n_actions)
         if tau is not None:
             legal = np.flatnonzero(~(Q < nn.ILLEGAL / 2))
-            return int(legal[softmax_choice(Q[legal], rng, tau)])
+            return int(legal[softmax_choice(Q[legal], rng, tau * settled())])
         repeats -= 1
         if repeats > 0 and Q[a] > nn.ILLEGAL / 2:
             return a
-        a = epsilon_greedy(Q, rng, epsilon())
+        a = epsilon_greedy(Q, rng, 1 - (1 - epsilon) * settled())
         while Q[a] < nn.ILLEGAL / 2 < Q.max():
             a = epsilon_greedy(Q, rng, 1)
         repeats = min(rng.zipf(2), hold) if hold > 1 and a != Q.argmax() else 0

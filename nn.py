@@ -584,7 +584,7 @@ class Motion(Layer):
         mix = np.eye(channels, k=-colours, dtype=np.float32) - np.eye(channels, dtype=np.float32)
         mix[:, -colours:] *= -1
         y = x @ mix
-        background = y.mean(axis=0)
+        background = np.median(y, axis=0)
         background[..., :-colours] = 0
         deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
         scale = (0.5 / np.maximum(deviation, 0.002 * np.ptp(x) or 1)).astype(np.float32)

@@ -306,8 +306,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000),
     "one-step-actor-critic": dict(hidden=[32], normalise=True, optimizer="rmsprop", lr=3e-3,
                                   steps=300_000),
-    "trpo": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000, batch=1000, gae=1.0,
-                 max_kl=0.02),
+    "trpo": dict(hidden=[32], normalise=True, optimizer="rmsprop", lr=1e-2, steps=300_000,
+                 batch=500, gae=0.95, max_kl=0.02),
     "ppo": dict(hidden=[64, 64], normalise=True, optimizer="adam", lr=2e-3, steps=400_000,
                 gamma=0.995, batch=600, gae=0.95, epochs=6, clip=0.2, entropy=0.01),
 }
