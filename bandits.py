@@ -282,4 +282,4 @@ if __name__ == "__main__":
             sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
     else:
-        command("bandits", sys.modules[__name__])
+        command("bandits", globals())

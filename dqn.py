@@ -140,41 +140,41 @@ from functools import partial
 PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=False, optimizer="rmsprop",
-        steps=50_000, gamma=0.995, lr=3e-3, epsilon=0.01, explore_steps=2_000, hold=1,
+        steps=50_000, gamma=0.995, lr=3e-3, epsilon=0.01, explore_steps=2_000,
         memory=5_000, prefill=500, train_every=2, batch=64, target_every=10,
         n_step=1, huber=False, gap=0.0, stop_at=500),
     "MountainCar": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
-        steps=100_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=20_000, hold=100,
-        memory=50_000, prefill=15_000, train_every=4, batch=64, target_every=500,
+        steps=100_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=10_000,
+        memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=500,
         n_step=5, huber=False, gap=0.0),
     "Pong": dict(
         size=48, frames=4, crop=[34, 194], shift=0,
         hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=False, dueling=True,
         optimizer="rmsprop", steps=900_000, gamma=0.99, lr=1e-3, epsilon=0.01, explore_steps=10_000,
-        hold=1, memory=200_000, prefill=2_000, train_every=12, batch=64, target_every=1000,
+        memory=200_000, prefill=2_000, train_every=12, batch=64, target_every=1000,
         n_step=12, huber=True, gap=0.5, stop_at=19),
     "vector": dict(
         hidden=[128, 128], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
-        steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000, hold=1,
+        steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000,
         memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
         n_step=3, huber=True, gap=0.5),
     "board": dict(
         hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, dueling=True, optimizer="adam",
-        steps=120_000, gamma=0.95, lr=1e-3, epsilon=0.02, explore_steps=10_000, hold=1,
+        steps=120_000, gamma=0.95, lr=1e-3, epsilon=0.02, explore_steps=10_000,
         memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
         n_step=1, huber=False, gap=0.0),
     "image": dict(
         size=64, frames=2, shift=2,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
         optimizer="adam", steps=500_000, gamma=0.99, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=400,
+        memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=400,
         n_step=6, huber=True, gap=0.8),
     "Atari": dict(
         size=64, frames=2, shift=2, clip_rewards=True, life_ends_episode=True,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
         optimizer="adam", steps=500_000, gamma=0.99, lr=7e-4, epsilon=0.01, explore_steps=20_000,
-        hold=1, memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=400,
+        memory=200_000, prefill=2_000, train_every=4, batch=32, target_every=400,
         n_step=6, huber=True, gap=0.8),
 }
 # fmt: on
@@ -219,7 +219,7 @@ class Dueling(nn.Layer):
 def unused(settings: dict[str, Any]) -> dict[str, str]:
     off = {} if settings["kind"] in ("image", "Atari") else {"shift": "on anything but images"}
     if settings["tau"] is not None:
-        off |= dict.fromkeys(["epsilon", "hold"], "with tau")
+        off["epsilon"] = "with tau"
     if settings["target_every"] <= settings["train_every"]:
         off["double"] = "when the target network is copied before every update"
     return off
@@ -248,7 +248,6 @@ def train(
     n_step: int = 3,  # addition: sum n rewards before trusting Q, so news travels faster
     huber: bool = True,  # addition: errors beyond 1 count linearly, not squared
     gap: float = 0.5,  # addition: set the best action 1 / (1 - gap) times further ahead
-    hold: int = 1,  # addition: now and then, repeat a random action up to this often
     shift: int = 0,  # addition: move each batch of images by up to this many pixels
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
@@ -262,7 +261,7 @@ def train(
     """Leave the best agent that was tried in `net`, and return each training game's raw score."""
     nn.check_whole(1, memory=memory, train_every=train_every)
     nn.check_whole(0, explore_steps=explore_steps, prefill=prefill, target_every=target_every)
-    nn.check_whole(1, 10_000, batch=batch, n_step=n_step, hold=hold)
+    nn.check_whole(1, 10_000, batch=batch, n_step=n_step)
     nn.check_whole(0, 100, shift=shift)
     nn.check_real(0, 1, gamma=gamma, epsilon=epsilon)
     nn.check_real(0, 0.99, gap=gap)
@@ -283,6 +282,7 @@ def train(
     loss = partial(quantile_loss, quantiles=quantiles) if quantiles else robust_loss
     additions: Any = dict(double=double, huber=huber, gap=gap)
     chosen = partial(loss, **additions) if quantiles or double or huber or gap else td_loss
+    # A memory is not saved. Resuming fills it again, as far as the rest of the run is worth it.
     refill = max(min(memory, start, 2 * (steps - start), 50_000), 0)
     loop = deep_q_learning(
         env,
@@ -295,11 +295,11 @@ def train(
         train_every=train_every,
         batch=batch,
         target_every=target_every or 1,
-        explore=explore(n_actions, settled, epsilon, tau, hold),
+        explore=explore(n_actions, settled, epsilon, tau),
         loss=lambda *arguments: run.stats.update(loss=chosen(*arguments)),
     )
     with nn.one_thread():
-        for _ in itertools.islice(loop, refill):  # a memory is not saved: resuming fills it again
+        for _ in itertools.islice(loop, refill):
             run.tally.steps, run.tally.scores[:] = start, []
     return run.run(loop, replay_MB=megabytes)
 
@@ -318,28 +318,16 @@ def action_values(outputs: Array, n_actions: int) -> Array:
 
 
 def explore(
-    n_actions: int, settled: Callable[[], float], epsilon: float, tau: float | None, hold: int
+    n_actions: int, settled: Callable[[], float], epsilon: float, tau: float | None
 ) -> Callable[..., int]:
-    """Softmax or ε-greedy, among the legal moves. Both are pure chance while `settled()` is 0.
-
-    Random steps mostly undo each other, so one is held for k steps, with a chance near 1 / k**2.
-    """
-    a = repeats = 0
+    """ε-greedy or softmax, among the legal moves. Both are pure chance while `settled()` is 0."""
 
     def choose(outputs: Array, rng: np.random.Generator) -> int:
-        nonlocal a, repeats
         Q = action_values(outputs, n_actions)
-        if tau is not None:
-            legal = np.flatnonzero(~(Q < nn.ILLEGAL / 2))
-            return int(legal[softmax_choice(Q[legal], rng, tau * settled())])
-        repeats -= 1
-        if repeats > 0 and Q[a] > nn.ILLEGAL / 2:
-            return a
-        a = epsilon_greedy(Q, rng, 1 - (1 - epsilon) * settled())
-        while Q[a] < nn.ILLEGAL / 2 < Q.max():
-            a = epsilon_greedy(Q, rng, 1)
-        repeats = min(rng.zipf(2), hold) if hold > 1 and a != Q.argmax() else 0
-        return a
+        legal = (~(Q < nn.ILLEGAL / 2)).nonzero()[0]  # a NaN is left for the driver to report
+        if tau is None:
+            return int(legal[epsilon_greedy(Q[legal], rng, 1 - (1 - epsilon) * settled())])
+        return int(legal[softmax_choice(Q[legal], rng, tau * settled())])
 
     return choose
 

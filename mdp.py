@@ -724,4 +724,4 @@ if __name__ == "__main__":
             sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
     else:
-        command("mdp", sys.modules[__name__])
+        command("mdp", globals())

@@ -1068,7 +1068,6 @@ def prepare(
 
     The network that is returned has the very same weights as `net`, so training one trains both.
     """
-    np.empty(30_000_000, np.uint8)  # once it has freed this, Linux reuses large arrays' pages
     probe, game, seed = Checked(env), Checked(env, tally), int(rng.integers(2**31))
     if "lives" not in probe.reset(seed=seed)[1] and life_ends_episode:
         raise ValueError('life_ends_episode has no effect without info["lives"]: leave it out')
@@ -1375,7 +1374,11 @@ def check_whole(low: int, high: float = math.inf, **settings: int) -> None:
     check_real(low, high, **settings)
 
 
-# Threads
+# Threads and memory
+
+# Linux fetches fresh pages for every large array, which can double the time of an update, until it
+# has seen a larger one freed.
+np.empty(30_000_000, np.uint8)
 
 
 def cores() -> int:

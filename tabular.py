@@ -777,4 +777,4 @@ if __name__ == "__main__":
             sys.exit("error: flags need experiment/ and environments.py beside this file")
         main()
     else:
-        command("tabular", sys.modules[__name__])
+        command("tabular", globals())

@@ -89,8 +89,6 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
         "pg_pong.py": dict(gain=1.0, ball_only=False, trail=False, entropy=0.0, baseline=False),
     }
     settings = implied.get(saved.script, layers) | saved.settings | {"kind": "vector"}
-    if "hold" in settings:
-        settings["hold"] = 1  # it applied to the first prefill only
     scaling = [array.shape for array in saved.group("weights")[1:3]]
     if len(set(scaling)) == 2:  # those of Motion
         settings["kind"] = "image"

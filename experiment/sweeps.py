@@ -106,7 +106,7 @@ def resume(chapter: Chapter, folder: Path) -> None:
         raise ValueError(f"{folder} has format {version}, and this code {FORMAT}: update the code")
     if script != chapter.path.name:
         raise ValueError(f"{folder} was written by {script}: open it with that script")
-    gone = {"--envs", "--still"} - {*map(flag, chapter.defaults)}
+    gone = {"--envs", "--hold", "--still"} - {*map(flag, chapter.defaults)}
     for run in plan:
         run["flags"] = without(run["flags"], *gone)
         name = (chapter.first | split(run["flags"], "--env")[0])["env"]

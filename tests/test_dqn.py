@@ -52,17 +52,16 @@ def test_gradients(loss, settings, rng):
 
 
 def test_ways_to_explore(rng):
-    def shares(Q, epsilon=0.0, tau=None, hold=1, settled=1):
-        choose = dqn.explore(len(Q), lambda: settled, epsilon, tau, hold)
+    def shares(Q, epsilon=0.0, tau=None, settled=1):
+        choose = dqn.explore(len(Q), lambda: settled, epsilon, tau)
         draws = np.array([choose(np.array(Q), rng) for _ in range(10_000)])
-        return np.bincount(draws, minlength=len(Q)) / 10_000, np.mean(draws[1:] == draws[:-1])
+        return np.bincount(draws, minlength=len(Q)) / 10_000
 
-    assert shares([1.0, 2, 3], tau=2)[0] == pytest.approx([0.0159, 0.1173, 0.8668], abs=0.015)
+    assert shares([1.0, 2, 3], tau=2) == pytest.approx([0.0159, 0.1173, 0.8668], abs=0.015)
     for tau in None, 50:
-        assert shares([1.0, 2], tau=tau, settled=0)[0] == pytest.approx([0.5, 0.5], abs=0.015)
-    assert shares([1, nn.ILLEGAL, 3], tau=0)[0] == pytest.approx([0.5, 0, 0.5], abs=0.015)
-    assert shares([1, nn.ILLEGAL, 3], epsilon=0.6)[0] == pytest.approx([0.3, 0, 0.7], abs=0.015)
-    assert shares([1.0, 2, 3], 1, hold=50)[1] > 0.6 > 0.35 > shares([1.0, 2, 3], 1)[1]
+        assert shares([1.0, 2], tau=tau, settled=0) == pytest.approx([0.5, 0.5], abs=0.015)
+    assert shares([1, nn.ILLEGAL, 3], tau=0) == pytest.approx([0.5, 0, 0.5], abs=0.015)
+    assert shares([1, nn.ILLEGAL, 3], epsilon=0.6) == pytest.approx([0.3, 0, 0.7], abs=0.015)
 
 
 def test_the_memory_is_first_in_first_out(rng):

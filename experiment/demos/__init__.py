@@ -3,12 +3,15 @@
 import runpy
 import sys
 from types import ModuleType
+from typing import Any
 
 from experiment import terminal
 
 
-def command(chapter: str, module: ModuleType) -> None:
-    """Run a chapter's demos on `module`, which may be an edited copy under another name."""
+def command(chapter: str, names: dict[str, Any]) -> None:
+    """Run a chapter's demos on a script's names. It may be an edited copy, in another file."""
+    module = ModuleType(chapter)
+    vars(module).update(names)
 
     def main(parser: terminal.Parser) -> None:
         before = sys.modules.get(chapter)
@@ -25,4 +28,4 @@ def command(chapter: str, module: ModuleType) -> None:
             if before:
                 sys.modules[chapter] = before
 
-    terminal.command(str(module.__file__), main)
+    terminal.command(names["__file__"], main)
