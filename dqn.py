@@ -158,7 +158,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         hidden=[128, 128], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
         steps=200_000, gamma=0.99, lr=1e-3, epsilon=0.02, explore_steps=15_000,
         memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
-        n_step=3, huber=True, gap=0.5),
+        n_step=3, huber=False, gap=0.5),
     "board": dict(
         hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, dueling=True, optimizer="adam",
         steps=120_000, gamma=0.95, lr=1e-3, epsilon=0.02, explore_steps=10_000,
@@ -169,7 +169,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
         optimizer="adam", steps=500_000, gamma=0.99, lr=7e-4, epsilon=0.01, explore_steps=20_000,
         memory=100_000, prefill=2_000, train_every=4, batch=32, target_every=400,
-        n_step=6, huber=True, gap=0.8),
+        n_step=6, huber=False, gap=0.8),
     "Atari": dict(
         size=64, frames=2, shift=2, clip_rewards=True, life_ends_episode=True,
         hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)], pool=8, normalise=True, dueling=True,
@@ -246,7 +246,7 @@ def train(
     double: bool = False,  # Double DQN: net picks the next action, and the target values it
     quantiles: int = 0,  # QR-DQN, for a net that was built with as many
     n_step: int = 3,  # addition: sum n rewards before trusting Q, so news travels faster
-    huber: bool = True,  # addition: errors beyond 1 count linearly, not squared
+    huber: bool = False,  # addition: errors beyond 1 count linearly; for rewards of one size
     gap: float = 0.5,  # addition: set the best action 1 / (1 - gap) times further ahead
     shift: int = 0,  # addition: move each batch of images by up to this many pixels
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
@@ -359,7 +359,10 @@ def robust_loss(
     huber: bool = False,
     gap: float = 0.0,
 ) -> float:
-    """`td_loss` with additions. Huber's loss goes on in a straight line beyond an error of 1."""
+    """`td_loss` with additions. Huber's loss goes on in a straight line beyond an error of 1.
+
+    That steadies learning, but plays down a rare, large reward or loss: Q is then no longer a mean.
+    """
     Q, td_error = errors(net, target_net, batch, 1, double, gap)
     slope = td_error.clip(-1, 1) if huber else td_error
     backward(net, Q, batch[1], -slope[:, 0] / len(Q))

@@ -1,5 +1,6 @@
 """The long runs on Atari: python benchmarks/atari.py [CASE ...]"""
 
+import statistics
 import sys
 
 from measure import ROOT, choose, runs
@@ -8,18 +9,36 @@ sys.path.insert(0, str(ROOT))
 import environments
 import nn
 
-GAMES = "Pong Breakout Boxing Seaquest SpaceInvaders Qbert Assault KungFuMaster"
+# Random play, and DQN at 2.5 and 5 million steps in Dopamine's baselines, with sticky actions.
+PUBLISHED = {
+    "Pong": (-20.7, -4.9, 5.7),
+    "Breakout": (1.7, 21.5, 52.9),
+    "Boxing": (0.1, 37.3, 71.3),
+    "Seaquest": (68.4, 299.6, 465.7),
+    "SpaceInvaders": (148.0, 663.3, 796.5),
+    "Qbert": (163.9, 1658.4, 3831.2),
+    "Assault": (222.4, 988.2, 1226.1),
+    "KungFuMaster": (258.5, 15997.8, 17205.3),
+}
+
+
+def against_published(command):
+    shares = []
+    for game, (chance, early, late) in PUBLISHED.items():
+        (result,) = runs(f"{command} --env {game}", 1, first=200)
+        shares.append((result.score - chance) / (late - chance))
+        print(f"{game}: {shares[-1]:.2f} of their gain at 5M steps; they had {early} at 2.5M\n")
+    print(f"median {statistics.median(shares):.2f}")
 
 
 def games():
     """dqn.py on eight games (90 minutes)."""
-    for game in GAMES.split():
-        runs(f"dqn.py --env {game}", 1, first=100)
+    against_published("dqn.py")
 
 
 def actor_critic():
-    """a3c.py on Pong, for four minutes."""
-    runs("a3c.py --env Pong --minutes 4", 1, first=100)
+    """a3c.py on the same games (2 hours)."""
+    against_published("a3c.py")
 
 
 def policy_gradient():

@@ -16,7 +16,7 @@ ATARI = dqn.PRESETS["Atari"]
 NETWORKS = {  # input shape, convolutions, dense widths
     "64-64 MLP, batch 32": ((32, 4), [], [64, 64, 2]),
     "64-64 MLP, batch 128": ((128, 4), [], [64, 64, 2]),
-    "Atari preset, unpooled": ((32, 80, 80, 2), ATARI["conv"], [*ATARI["hidden"], 6]),
+    "Atari preset, unpooled": ((32, 64, 64, 2), ATARI["conv"], [*ATARI["hidden"], 6]),
     "2015 paper, 84x84": ((32, 84, 84, 4), [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [512, 6]),
 }
 

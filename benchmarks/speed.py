@@ -103,16 +103,16 @@ def training():
 
 
 def options():
-    """dqn.py on Pong with settings that were not tuned for speed."""
-    header("dqn.py on Pong", "Steps a second", "Peak MB")
+    """dqn.py's Atari row, with settings that were not tuned for speed."""
+    header("dqn.py on Breakout", "Steps a second", "Peak MB")
     for name, flags in (
         ("the preset", "--steps 4000"),
         ("`--quantiles 32`", "--steps 4000 --quantiles 32"),
         ("`--colour`", "--steps 3000 --colour"),
         ("the 2015 paper's network and updates", f"--steps 1000 {PAPER}"),
-        ("`--memory 1e6`, ten times the preset's", "--steps 4000 --memory 1e6"),
+        ("`--memory 1e6`, five times the preset's", "--steps 4000 --memory 1e6"),
     ):
-        row(name, *by_command("dqn.py", f"--env Pong --prefill 100 --episodes 1 {flags}"))
+        row(name, *by_command("dqn.py", f"--env Breakout --prefill 100 --episodes 1 {flags}"))
 
 
 def chores():

@@ -195,3 +195,8 @@ def test_a_lone_copy_runs_and_a_flag_names_what_it_needs(tmp_path):
     assert "24.42" in subprocess.run(command, capture_output=True, text=True).stdout
     error = subprocess.run([*command, "--watch"], capture_output=True, text=True).stderr
     assert error.count("\n") == 1 and "experiment/ and environments.py" in error
+
+
+def test_a_demo_runs_under_the_profiler(tmp_path):
+    command = [sys.executable, "-m", "cProfile", "-o", "times", ROOT / "bandits.py", "baseline"]
+    assert b"variance" in subprocess.run(command, cwd=tmp_path, capture_output=True).stdout

@@ -56,6 +56,23 @@ def test_units_do_not_matter(learner, seed):
     assert value == pytest.approx(reward * net.predict(np.full((1, 5), 0.1))[0, -1], rel=1e-4)
 
 
+def test_dqn_weighs_a_rare_large_loss_in_full():
+    class Gamble(Counter):
+        """Action 0 pays 1. Action 1 pays 2, or one time in ten -40: a mean of -2.2."""
+
+        def step(self, action):
+            s, _, *rest = super().step(action)
+            return s, self.np_random.choice([2, -40], p=[0.9, 0.1]) if action else 1, *rest
+
+    def choice(**settings):
+        net = dqn.build(Gamble(1, ends=True), hidden=[8])
+        dqn.train(lambda: Gamble(1, ends=True), net, steps=2000, prefill=50, lr=0.02, **settings)
+        net.params[:] = net.latest  # what it has learned, and not an earlier agent that was lucky
+        return dqn.act(net, [0], spaces.Discrete(2))
+
+    assert (choice(), choice(huber=True)) == (0, 1)
+
+
 def test_what_random_play_never_reached_stays_within_bounds(rng):
     layer = nn.Standardise(rng.normal(size=(99, 3)) * [1e-9, 0, 0] + [0, 0, 7])
     y = layer.forward(np.array([[1e6, 1e6, 1e6], [0, 1e-6, 14]], np.float32))[0]
