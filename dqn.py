@@ -481,9 +481,8 @@ def make_memory(env: gym.Env, capacity: int, n_step: int) -> tuple[Any, float]:
             f"a replay memory of {capacity:,} needs {megabytes:,.0f} MB,"
             f" and there is room for {room:,.0f}: lower memory"
         )
-    memory: Any = Replay(
-        capacity, *((space.shape[2:], object) if images else (space.shape, space.dtype))
-    )
+    shape, dtype = (space.shape[2:], object) if images else (space.shape, space.dtype)
+    memory: Any = Replay(capacity, shape, dtype)
     memory = NStep(memory, n_step) if n_step > 1 else memory
     return Frames(memory, space, frames) if images else memory, megabytes
 

@@ -30,7 +30,7 @@ import nn
 from nn import Array, Step
 
 ALE = "ale_py.env:AtariEnv"
-STICKY, MAX_NOOPS = 0.25, 30
+MAX_NOOPS = 30
 PATIENCE = 60  # steps that bring back an earlier screen, after which a game counts as stalled
 
 
@@ -60,9 +60,8 @@ def make(
     if nn.time_limit(env) == nn.TIME_LIMIT:
         env = gym.wrappers.TimeLimit(env, nn.TIME_LIMIT)
     kind = kind or nn.kind_of(env)
-    if kind == "vector" and not isinstance(
-        env.observation_space, gym.spaces.Box | gym.spaces.Discrete
-    ):
+    readable = isinstance(env.observation_space, gym.spaces.Box | gym.spaces.Discrete)
+    if kind == "vector" and not readable:
         env = gym.wrappers.FlattenObservation(env)  # Blackjack's tuple, say, as one-hot parts
     if kind in ("image", "Atari"):
         env = Stack(Shrink(env, size or 84), frames or 4)
@@ -351,9 +350,8 @@ class NumberedActions(gym.ActionWrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.parts: Any = env.action_space
-        self.sizes = (
-            getattr(self.parts, "nvec", np.full(self.parts.shape or (), 2)).ravel().tolist()
-        )
+        switches = np.full(self.parts.shape or (), 2)
+        self.sizes = getattr(self.parts, "nvec", switches).ravel().tolist()
         self.action_space = gym.spaces.Discrete(math.prod(self.sizes))
 
     def action(self, action: Any) -> Array:

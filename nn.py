@@ -680,10 +680,8 @@ class Gaussian:
     def __init__(self, space: Any) -> None:
         self.space, self.n, self.outputs = space, space.low.size, 2 * space.low.size
         bounded = (abs(space.low) < 1e30) & (abs(space.high) < 1e30) & (space.low < space.high)
-        low, high = (
-            np.where(bounded, space.low, -1).ravel(),
-            np.where(bounded, space.high, 1).ravel(),
-        )
+        low = np.where(bounded, space.low, -1).ravel()
+        high = np.where(bounded, space.high, 1).ravel()
         self.middle, self.reach = (high + low) / 2, (high - low) / 2
 
     def sample(self, y: Array, rng: np.random.Generator) -> Any:
@@ -944,11 +942,8 @@ class Checked(gym.Wrapper):
             raise self.fault(f"an observation of shape {x.shape}", f"its space is {space}")
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             raise self.fault(f"the observation {x}", "observations must be finite")
-        if (
-            x.dtype != space.dtype
-            and space.dtype.kind != "f"
-            and (x.astype(space.dtype) != x).any()
-        ):
+        to_integers = x.dtype != space.dtype and space.dtype.kind != "f"
+        if to_integers and (x.astype(space.dtype) != x).any():
             raise self.fault(f"the observation {x}", f"{space} cannot hold it: use float32 there")
         return x.astype(space.dtype, copy=False)[()]
 
@@ -1119,7 +1114,7 @@ class Judge:
         self.game, self.net, self.act, self.seed = Checked(env), net, act, seed
         self.champion = net.copy()
         self.record: dict[int, float] = {}  # the champion's score in each game
-        self.attempts = 0
+        self.attempts, self.best_lately = 0, -math.inf  # at the goal; the last one's best game
         if net.kept is not None:
             self.champion.params[:] = net.kept
             net.kept = self.champion.params
@@ -1199,7 +1194,7 @@ class Driver:
         self.rng = np.random.default_rng([self.seed, self.start])
         self.tally, self.done = Tally(self.start), self.start / self.steps  # done: from 0 to 1
         self.stats: dict[str, float] = {}  # whatever is put here goes to the next call of log
-        self.spent = {"goal": 0, "challenge": 0}  # steps of each kind of trial
+        self.challenge_steps = 0  # of the trials' steps, those that were not for stop_at
         self.games_tried = 0  # training games that had ended by the last trial for stop_at
         self.endings = deque([self.start], maxlen=10)  # the steps at which the last games ended
         self.env = self.make_env()
@@ -1265,22 +1260,20 @@ class Driver:
     def hold_trials(self) -> bool:
         """Hold the trials that training has paid for. Return whether stop_at is reached."""
         allowance = self.trial_share * (self.tally.steps - self.start)
-        trials, record_beaten = self.judge.game.tally, False
+        judge, trials, record_beaten = self.judge, self.judge.game.tally, False
         fresh = self.tally.scores[max(self.games_tried, len(self.tally.scores) - 3) :]
         promising = self.stop_at is not None and len(fresh) == 3 and min(fresh) >= self.stop_at
-        if self.stop_at is not None and (promising or self.spent["goal"] < 0.8 * allowance):
-            before, self.games_tried = trials.steps, len(self.tally.scores)
-            if self.judge.reaches(self.stop_at, self.stop_games):
+        for_goal = trials.steps - self.challenge_steps
+        if self.stop_at is not None and (promising or for_goal < 0.8 * allowance):
+            self.games_tried = len(self.tally.scores)
+            if judge.reaches(self.stop_at, self.stop_games):
                 return True
-            self.spent["goal"] += trials.steps - before
-            record_beaten = self.judge.best_lately > max(
-                self.judge.record.values(), default=-math.inf
-            )
-        paid_for = sum(self.spent.values()) + self.trial_steps() < allowance
-        if paid_for or (record_beaten and self.spent["challenge"] < allowance / 2):
+            record_beaten = judge.best_lately > max(judge.record.values(), default=-math.inf)
+        paid_for = trials.steps + self.trial_steps() < allowance
+        if paid_for or (record_beaten and self.challenge_steps < allowance / 2):
             before = trials.steps
-            self.judge.challenge(self.trial_steps() if paid_for else 0)
-            self.spent["challenge"] += trials.steps - before
+            judge.challenge(self.trial_steps() if paid_for else 0)
+            self.challenge_steps += trials.steps - before
         return False
 
     def last_trial(self) -> None:
@@ -1319,9 +1312,8 @@ def with_presets(presets: Mapping[str, Settings], unused: Function | None = None
                         raise ValueError("optimizer must be net's own, as in nn.Adam(net.params)")
                     settings["lr"] = given.get("lr", given["optimizer"].lr)
                 elif "net" in given:
-                    settings["optimizer"] = OPTIMIZERS[row.get("optimizer", "rmsprop")](
-                        given["net"].params
-                    )
+                    usual = OPTIMIZERS[row.get("optimizer", "rmsprop")]
+                    settings["optimizer"] = usual(given["net"].params)
                 return function(**settings)
 
         vars(with_row)["unused"] = without_effect
@@ -1333,15 +1325,12 @@ def with_presets(presets: Mapping[str, Settings], unused: Function | None = None
 def task_of(given: Settings) -> gym.Env:
     """The environment in a call of `build` or `train`."""
     if "env" not in given and not callable(given["make_env"]):
-        raise ValueError(
-            "train takes a function that makes the task, such as lambda: gym.make(...)"
-        )
+        raise ValueError("train takes a function that makes the task, as in lambda: gym.make(...)")
     env: gym.Env = given["env"] if "env" in given else given["make_env"]()
     if not isinstance(env, gym.Env) or env.observation_space.shape is None:
         advice = "give a gym.Env, with gymnasium.wrappers.FlattenObservation for tuples and dicts"
-        raise ValueError(
-            f"a network cannot read {getattr(env, 'observation_space', env)}: {advice}"
-        )
+        what = getattr(env, "observation_space", env)
+        raise ValueError(f"a network cannot read {what}: {advice}")
     return env
 
 

@@ -31,13 +31,13 @@ SLOWER = {
 
 
 def table(commands, seeds):
-    print("| Command | Goal | Seeds that reach it | Worst | Steps | Seconds |\n" + "|---" * 6 + "|")
+    print("| Command | Goal | Seeds that reach it | Worst | Steps |\n" + "|---" * 5 + "|")
     for command, goal in commands.items():
         results = runs(command, seeds, quiet=True)
         scores = [result.score for result in results]
         reached = f"{sum(score >= goal for score in scores)} of {seeds}"
-        sizes = f"{median(results, 'steps'):,.0f} | {median(results, 'seconds'):.1f}"
-        print(f"| `{command}` | {goal} | {reached} | {min(scores):g} | {sizes} |", flush=True)
+        steps = median(results, "steps")
+        print(f"| `{command}` | {goal} | {reached} | {min(scores):g} | {steps:,.0f} |", flush=True)
 
 
 def cartpole():
@@ -46,8 +46,8 @@ def cartpole():
 
 
 def classic():
-    """Acrobot, MountainCar and Pendulum, on 3 seeds (3 minutes)."""
-    table(SLOWER, 3)
+    """Acrobot, MountainCar and Pendulum, on 10 seeds (10 minutes)."""
+    table(SLOWER, 10)
 
 
 def own():

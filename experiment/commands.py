@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import environments
 from experiment import agents, flags, runs, sweeps, terminal
 from experiment.settings import Chapter
 from nn import Function, Settings
@@ -25,10 +26,8 @@ def dispatch(chapter: Chapter, parser: terminal.Parser) -> None:
     elif command.evaluate or command.play:
         show_agent(chapter, command, given)
     else:
-        options = {
-            name: getattr(command, name) for name in ("out", "resume", "minutes", "episodes")
-        }
-        runs.run(chapter, **options, **given)
+        names = "out", "resume", "minutes", "episodes"
+        runs.run(chapter, **{name: getattr(command, name) for name in names}, **given)
 
 
 def show_agent(chapter: Chapter, command: Any, given: Settings) -> None:
@@ -45,7 +44,7 @@ def show_agent(chapter: Chapter, command: Any, given: Settings) -> None:
         from experiment import playback
 
         scores = playback.record(env, net, chapter.act, command.gif, **games)
-        print(f"protocol     {agents.environments.protocol(env)}")
+        print(f"protocol     {environments.protocol(env)}")
     else:
         agents.describe(env, net)
         scores = agents.evaluate(env, net, chapter.act, **games)

@@ -80,18 +80,12 @@ def game_picture(env: gym.Env, heat: Array | None = None) -> Image.Image:
     if heat is not None:
         top, bottom = 0, picture.height
         if environments.is_atari(env):  # pg_pong.py sees the playfield alone, as (80, 80)
-            rows = (
-                slice(34, 194)
-                if env.observation_space.shape == (80, 80)
-                else env.get_wrapper_attr("rows")
-            )
+            playfield = env.observation_space.shape == (80, 80)
+            rows = slice(34, 194) if playfield else env.get_wrapper_attr("rows")
             top, bottom, _ = rows.indices(picture.height)
         mask = Image.fromarray((200 * heat).astype(np.uint8))
-        picture.paste(
-            "#00e5ff",
-            (0, top),
-            mask.resize((picture.width, bottom - top), Image.Resampling.BILINEAR),
-        )
+        mask = mask.resize((picture.width, bottom - top), Image.Resampling.BILINEAR)
+        picture.paste("#00e5ff", (0, top), mask)
     if picture.height > HEIGHT:
         return picture.resize((round(picture.width * HEIGHT / picture.height), HEIGHT))
     zoom = HEIGHT // picture.height
@@ -147,17 +141,12 @@ def agent_picture(
     picture = Image.new("RGB", (game.width + PANEL_WIDTH, HEIGHT), "white")
     picture.paste(game, (0, (HEIGHT - game.height) // 2))
     left, width = game.width + MARGIN, PANEL_WIDTH - 2 * MARGIN
-    write(
-        picture,
-        left,
-        8,
-        f"score {score:g}" + "      cyan: where it looks" * (looks and game.width > 0),
-    )
+    key = "      cyan: where it looks" if looks and game.width else ""
+    write(picture, left, 8, f"score {score:g}{key}")
     write(picture, left, 34, "what it sees")
     if x.ndim > 1:
-        view = trail(
-            np.moveaxis(x, 0, 2) if nn.planes_first(env) else x, env.metadata.get("frames", 1)
-        )
+        planes_last = np.moveaxis(x, 0, 2) if nn.planes_first(env) else x
+        view = trail(planes_last, env.metadata.get("frames", 1))
         zoom = min(160 / view.height, width / view.width)
         size = round(view.width * zoom), round(view.height * zoom)
         picture.paste(view.resize(size, Image.Resampling.NEAREST), (left, 54))

@@ -147,9 +147,8 @@ class Run:
             self.draw()
             if self.step < self.settings["steps"]:
                 timed = self.seconds - self.first_seconds >= 60 * (self.minutes or math.inf)
-                solved = (
-                    f"the agent averages {self.settings.get('stop_at')} (--stop-at none goes on)"
-                )
+                goal = self.settings.get("stop_at")
+                solved = f"the agent averages {goal} (--stop-at none goes on)"
                 print(f"stopped      {'time is up' if timed else solved}")
             curve = self.folder / "curve.png"
             print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
@@ -180,9 +179,8 @@ class Run:
         shown = pick(self.settings, self.chapter.build) | pick(self.settings, self.chapter.train)
         shown = {"optimizer": self.settings["optimizer"], **shown}
         words = " ".join(f"{name}={show(value)}" for name, value in shown.items())
-        print(
-            "settings    ", "\n             ".join(textwrap.wrap(words, 66, break_on_hyphens=False))
-        )
+        lines = textwrap.wrap(words, 66, break_on_hyphens=False)
+        print("settings    ", "\n             ".join(lines))
         for name, value in facts.items():
             print(f"{name.replace('_', ' '):<12} {value:,.0f}")
         print(f"run folder   {self.folder}")
@@ -226,12 +224,9 @@ class Run:
             f"  score {score}  {left // 60}:{left % 60:02} left"
         )
         width = shutil.get_terminal_size().columns - 3  # room for the ^C that a terminal echoes
+        text = "\r" + line[:width].ljust(width) + end if is_live() else line + "\n"
         try:
-            print(
-                "\r" + line[:width].ljust(width) + end if is_live() else line + "\n",
-                end="",
-                flush=True,
-            )
+            print(text, end="", flush=True)
         except OSError:  # the terminal is closed, or the pipe
             terminal.silence()
             self.interrupted = True
