@@ -213,7 +213,7 @@ def train(
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
     stop_at: float | None = None,  # stop once the greedy agent averages this score
-    stop_games: int = 16,  # over this many games
+    stop_games: int = 20,  # over this many games
     minutes: float | None = None,  # or stop after this long
     start: int = 0,  # steps that are done already, when resuming
     seed: int = 0,
