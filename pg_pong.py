@@ -151,7 +151,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         entropy=0.005, baseline=True, stop_at=19, stop_games=20),
     "sticky Pong": dict(
         hidden=200, gain=12.0, ball_only=True, trail=True,
-        optimizer="rmsprop", lr=7e-4, lr_end=0.0, gamma=0.98, steps=3_000_000, batch_steps=2000,
+        optimizer="rmsprop", lr=7e-4, lr_end=0.0, gamma=0.98, steps=6_000_000, batch_steps=2000,
         entropy=0.03, baseline=True, stop_at=4, stop_games=20),
 }
 # fmt: on
