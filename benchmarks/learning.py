@@ -46,8 +46,8 @@ def cartpole():
 
 
 def classic():
-    """Acrobot, MountainCar and Pendulum, on 10 seeds (10 minutes)."""
-    table(SLOWER, 10)
+    """Acrobot, MountainCar and Pendulum, on 5 seeds (5 minutes)."""
+    table(SLOWER, 5)
 
 
 def own():

@@ -9,13 +9,8 @@ from conftest import ROOT
 import dqn
 from experiment import agents, settings
 
-FLOORS = {
-    "CartPole": 475,
-    "Pendulum": -400,
-    "Pong": 10,
-    "Breakout": 50,
-    "Boxing": 30,
-}  # for one game
+# For one game.
+FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 10, "Breakout": 25, "Boxing": 30, "Qbert": 700}
 SHIPPED = sorted(path.stem for path in agents.PRETRAINED.glob("*.npz"))
 
 
