@@ -683,6 +683,7 @@ class Gaussian:
         low = np.where(bounded, space.low, -1).ravel()
         high = np.where(bounded, space.high, 1).ravel()
         self.middle, self.reach = (high + low) / 2, (high - low) / 2
+        self.bounded = bounded.ravel()
 
     def sample(self, y: Array, rng: np.random.Generator) -> Any:
         return y[: self.n] + np.exp(y[self.n : self.outputs]) * rng.standard_normal(self.n)
@@ -704,10 +705,16 @@ class Gaussian:
         return log_pi, np.hstack([z / np.exp(log_std), z * z - 1])
 
     def entropy(self, y: Array) -> tuple[Array, Array]:
-        """It counts until std reaches the bounds. Beyond that, draws only pile up there."""
-        log_std, most = y[:, self.n :], np.log(self.reach)
-        H = (np.minimum(log_std, most) + math.log(2 * math.pi * math.e) / 2).sum(axis=1)
-        return H, np.hstack([np.zeros_like(log_std), log_std < most])
+        """The entropy, less a penalty for a mean or a std that is past the bounds.
+
+        Draws only pile up there, so no reward would ever bring either of them back.
+        """
+        mean, log_std, most = y[:, : self.n], y[:, self.n :], np.log(self.reach)
+        z = (mean - self.middle) / self.reach
+        too_far, too_wide = (z - z.clip(-1, 1)) * self.bounded, np.maximum(log_std - most, 0)
+        H = np.minimum(log_std, most) + math.log(2 * math.pi * math.e) / 2
+        H -= (too_far**2 + too_wide**2) / 2
+        return H.sum(axis=1), np.hstack([-too_far / self.reach, (log_std < most) - too_wide])
 
 
 def policy_for(space: Any, continuous: bool = True) -> Softmax | Gaussian:
@@ -1148,9 +1155,12 @@ class Judge:
             if sure or statistics.fmean(scores.values()) < goal:
                 break
         self.best_lately = max(scores.values())
+        reached = statistics.fmean(scores.values()) >= goal
+        if reached and statistics.fmean(self.record.values() or [goal]) < goal:
+            self.net.kept = None  # the champion fell short, so it need not play these games too
         if len(scores) >= min(games, 3):
             self.keep_if_ahead(scores)
-        return statistics.fmean(scores.values()) >= goal
+        return reached
 
     def challenge(self, steps: float) -> None:
         """Play about this many steps, or until clearly behind. To win takes three games or more."""

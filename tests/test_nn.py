@@ -127,12 +127,23 @@ def test_copies_keep_their_views_and_share_nothing():
         assert not twin.predict([[1, 1]]).any() and net.predict([[1, 1]]).all()
 
 
-@pytest.mark.parametrize("space", [gym.spaces.Discrete(4), gym.spaces.Box(-9, 9, (2,))])
+@pytest.mark.parametrize(
+    "space", [gym.spaces.Discrete(4), gym.spaces.Box(-9, 9, (2,)), gym.spaces.Box(0, 0.8, (2,))]
+)
 def test_the_gradients_of_each_policy(space, rng):
     policy, y = nn.policy_for(space), rng.normal(size=(5, 4))
     a = np.array([policy.sample(row, rng) for row in y])
     for quantity in (lambda: policy.log_probability(y, a)), (lambda: policy.entropy(y)):
         assert quantity()[1] == pytest.approx(slopes(lambda f=quantity: f()[0].sum(), y), abs=1e-5)
+
+
+def test_the_entropy_bonus_brings_a_mean_and_a_std_back_within_the_bounds():
+    policy = nn.Gaussian(gym.spaces.Box(0, 4, (1,)))
+    slope = policy.entropy(np.array([[3.0, 0], [9, 5], [-9, 5]]))[1]
+    assert np.sign(slope).tolist() == [[0, 1], [-1, -1], [1, -1]]
+    unbounded = nn.Gaussian(gym.spaces.Box(-np.inf, np.inf, (1,)))
+    H, slope = unbounded.entropy(np.array([[99.0, -1]]))
+    assert H == pytest.approx([0.4189385]) and slope.tolist() == [[0, 1]]
 
 
 def test_a_saved_network_comes_back_with_its_scaling(tmp_path):
