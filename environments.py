@@ -88,6 +88,10 @@ def original(
                 f"give a name, or a class or function that makes a gym.Env: not {name}"
             )
         return env
+    if is_atari_name(env_id):
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # no banner
     given = {"render_mode": render_mode, "repeat_action_probability": sticky}
     options |= {key: value for key, value in given.items() if value is not None}
     try:
@@ -118,8 +122,6 @@ def look_up(name: str) -> Any:
             import ale_py  # noqa: F401  (it registers the Atari ids)
         except ImportError:
             advice = 'if it is an Atari game, pip install "gymnasium[atari]"'
-    if "ale_py" in sys.modules and (ale := sys.modules["ale_py"]):
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # no banner
     if wanted in gym.registry:
         return wanted
     names = known_names()

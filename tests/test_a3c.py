@@ -68,6 +68,12 @@ def test_one_worker_learns_cartpole_and_a_seed_fixes_the_run():
     assert np.mean(experiment.evaluate(cartpole(), nets[0], a3c.act, episodes=5)) > 150
 
 
+def test_workers_print_no_banner_over_the_progress_line(tmp_path):
+    flags = "--env Breakout --workers 2 --steps 100 --episodes 1 --frames 1 --size 16"
+    result = python(ROOT / "a3c.py", *flags.split(), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_two_workers_learn_from_pixels_and_leave_nothing_behind():
     net, before = a3c.build(Spot(), conv=[(4, 4, 4)], hidden=[16], pool=2), dict(os.environ)
     a3c.train(Spot, net, steps=3000, workers=2, lr=0.01)
