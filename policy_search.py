@@ -304,7 +304,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "cem": dict(hidden=[32], optimizer="sgd", steps=300_000, population=30, elite=0.2, noise=0.5),
     "reinforce": dict(hidden=[32], optimizer="rmsprop", lr=5e-3, steps=300_000, baseline=True),
     "actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000),
-    "one-step-actor-critic": dict(hidden=[32], normalise=True, optimizer="rmsprop", lr=3e-3,
+    "one-step-actor-critic": dict(hidden=[32], normalise=True, optimizer="adam", lr=1e-3,
                                   steps=300_000),
     "trpo": dict(hidden=[32], normalise=True, optimizer="rmsprop", lr=1e-2, steps=300_000,
                  batch=500, gae=0.95, max_kl=0.02),
