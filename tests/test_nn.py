@@ -143,7 +143,7 @@ def test_the_entropy_bonus_brings_a_mean_and_a_std_back_within_the_bounds():
     assert np.sign(slope).tolist() == [[0, 1], [-1, -1], [1, -1]]
     unbounded = nn.Gaussian(gym.spaces.Box(-np.inf, np.inf, (1,)))
     H, slope = unbounded.entropy(np.array([[99.0, -1]]))
-    assert H == pytest.approx([0.4189385]) and slope.tolist() == [[0, 1]]
+    assert H.tolist() == pytest.approx([0.4189385]) and slope.tolist() == [[0, 1]]
 
 
 def test_a_saved_network_comes_back_with_its_scaling(tmp_path):
