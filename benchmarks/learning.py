@@ -46,8 +46,8 @@ def cartpole():
 
 
 def classic():
-    """Acrobot, MountainCar and Pendulum, on 5 seeds (5 minutes)."""
-    table(SLOWER, 5)
+    """Acrobot, MountainCar and Pendulum, on 20 seeds (20 minutes)."""
+    table(SLOWER, 20)
 
 
 def own():

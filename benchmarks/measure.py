@@ -74,7 +74,7 @@ def report(name: str, results: Sequence[Result]) -> None:
         print(f"    {field:8}", *(format(getattr(r, field), form) for r in results), flush=True)
 
 
-def runs(command: str, seeds: int, first: int = 3000, quiet: bool = False) -> list[Result]:
+def runs(command: str, seeds: int, first: int = 4000, quiet: bool = False) -> list[Result]:
     """Run a command on seeds from `first` up. Its settings must be tuned on lower ones only."""
     results = [launch(*command.split(), "--seed", first + i) for i in range(seeds)]
     if not quiet:

@@ -19,7 +19,7 @@ import bandits
 import mdp
 import tabular
 
-SEEDS = range(1000, 1005)
+SEEDS = range(4000, 4020)
 TD = [tabular.q_learning, tabular.double_q_learning, tabular.sarsa, tabular.expected_sarsa]
 
 
@@ -123,12 +123,15 @@ def control():
             tables = [method(env, mask=False, seed=seed, **settings) for seed in SEEDS]
             values = [mdp.evaluate_policy(world, Q.argmax(1), 1, horizon=limit) for Q in tables]
             scores = np.round(values @ world.start, 3)
-            print(f"{task}, {method.__name__}: median {np.median(scores)} of {scores}", flush=True)
+            print(
+                f"{task}, {method.__name__}: median {np.median(scores)} of {np.sort(scores)}",
+                flush=True,
+            )
 
 
 def bins():
     """Q-learning at its defaults on binned observations, and with far more bins."""
-    cases = ("CartPole-v1", 10, SEEDS[:3]), ("MountainCar-v0", 20, SEEDS[:3])
+    cases = ("CartPole-v1", 10, SEEDS), ("MountainCar-v0", 20, SEEDS[:3])
     for task, count, seeds in (*cases, ("MountainCar-v0", 200, SEEDS[:1])):
         env = tabular.Bins(gym.make(task), count)
         runs = [timed(tabular.q_learning, env, seed=seed) for seed in seeds]
