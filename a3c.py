@@ -155,7 +155,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         steps=300_000, envs=2, t_max=16, entropy=0.01, gae=0.9, stop_at=500),
     "Pendulum": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, optimizer="adam", lr=3e-3, gamma=0.95,
-        steps=200_000, envs=4, t_max=8, entropy=0.03, gae=0.7),
+        steps=150_000, envs=4, t_max=8, entropy=0.1, gae=0.7),
     "Pong": dict(
         size=48, frames=3, crop=[34, 194],
         hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=False, optimizer="rmsprop",

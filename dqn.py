@@ -145,9 +145,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         n_step=1, huber=False, gap=0.0, stop_at=500),
     "MountainCar": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, dueling=True, optimizer="adam",
-        steps=100_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=10_000,
-        memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=500,
-        n_step=5, huber=False, gap=0.0),
+        steps=100_000, gamma=0.99, lr=2e-3, epsilon=0.01, explore_steps=2_000,
+        memory=50_000, prefill=2_000, train_every=4, batch=64, target_every=200,
+        n_step=8, huber=False, gap=0.0),
     "Pong": dict(
         size=48, frames=4, crop=[34, 194], shift=0,
         hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], pool=0, normalise=False, dueling=True,

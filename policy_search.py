@@ -297,7 +297,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(stop_at=500),
     "CartPole-v0": dict(stop_at=200),
     "Acrobot": dict(steps=400_000, stop_at=-80),
-    "Pendulum": dict(steps=70_000, gamma=0.95, gae=0.8),
+    "Pendulum": dict(steps=60_000, gamma=0.95, gae=0.8, entropy=0.1),
     "vector": dict(),
     "board": dict(hidden=[128, 64], conv=[(16, 3, 1)], pool=4, steps=300_000, gamma=0.9,
                   gae=0.85),
