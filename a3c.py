@@ -162,7 +162,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         lr=1e-3, gamma=0.99, steps=4_000_000, envs=6, t_max=16, entropy=0.01, gae=0.9, stop_at=19),
     "vector": dict(
         hidden=[64, 64], conv=[], pool=0, normalise=True, optimizer="adam", lr=2e-3, gamma=0.99,
-        steps=400_000, envs=2, t_max=16, entropy=0.01, gae=0.9),
+        steps=400_000, envs=2, t_max=16, entropy=0.1, gae=0.9),
     "board": dict(
         hidden=[128, 64], conv=[(16, 3, 1)], pool=4, normalise=True, optimizer="adam", lr=3e-3,
         gamma=0.9, steps=400_000, envs=4, t_max=16, entropy=0.1, gae=0.5),
@@ -208,7 +208,7 @@ def train(
     gamma: float = 0.99,  # the discount
     lr: float = 2e-3,  # the learning rate; above 2 workers, times sqrt(2 / workers)
     lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
-    entropy: float = 0.01,  # addition: a bonus for an undecided policy; it fades to 0 over the run
+    entropy: float = 0.1,  # addition: a bonus for an undecided policy; it fades to 0 over the run
     gae: float = 0.9,  # addition: GAE's lambda; under 1, returns lean on the critic
     clip_rewards: bool = False,  # Atari convention: learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # Atari convention: learn as if a lost life were the end
