@@ -1,4 +1,4 @@
-"""Time and memory at a usual size, and at ten times that: python benchmarks/scale.py (4 minutes)"""
+"""Time and memory at a usual size, and at ten times that: python benchmarks/scale.py (1 minute)"""
 
 import os
 
