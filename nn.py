@@ -1155,12 +1155,9 @@ class Judge:
             if sure or statistics.fmean(scores.values()) < goal:
                 break
         self.best_lately = max(scores.values())
-        reached = statistics.fmean(scores.values()) >= goal
-        if reached and statistics.fmean(self.record.values() or [goal]) < goal:
-            self.net.kept = None  # the champion fell short, so it need not play these games too
         if len(scores) >= min(games, 3):
             self.keep_if_ahead(scores)
-        return reached
+        return statistics.fmean(scores.values()) >= goal
 
     def challenge(self, steps: float) -> None:
         """Play about this many steps, or until clearly behind. To win takes three games or more."""

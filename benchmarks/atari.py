@@ -43,7 +43,7 @@ def actor_critic():
 
 def policy_gradient():
     """pg_pong.py on both its rows, and then with each addition off in turn (an hour)."""
-    runs("pg_pong.py", 1, first=100)
+    runs("pg_pong.py", 1, first=200)
     runs("pg_pong.py --env Pong-v0", 1, first=200)
     for off in "", "--gain 1", "--no-ball-only", "--no-trail", "--entropy 0", "--no-baseline":
         runs(f"pg_pong.py --steps 300000 --lr-end 0.75 --episodes 5 {off}", 3, first=1)

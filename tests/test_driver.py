@@ -77,16 +77,6 @@ def test_a_lucky_run_of_games_does_not_reach_a_goal():
     assert not judge.reaches(5, games=3)
 
 
-@pytest.mark.parametrize(("champion", "kept", "games"), [(1, 2, 5), (3, 3, 10)])
-def test_a_champion_is_played_again_only_if_it_too_reached_the_goal(champion, kept, games):
-    net = table(champion)
-    judge = nn.Judge(Paid(), net, lambda net, *_: net.params[0], 0)
-    judge.keep_if_ahead({100: 50 * champion})
-    net.params[:] = 2
-    assert judge.reaches(100, games=5)
-    assert (net.kept[0], len(judge.game.tally.scores)) == (kept, games)
-
-
 def test_a_brief_good_spell_is_kept_although_it_misses_stop_at():
     assert drive([1] * 100 + [3] * 20 + [0] * 280, stop_at=999)[0].params[0] == 3
 
