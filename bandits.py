@@ -5,23 +5,26 @@ All the runs advance at once: where the slides have Q(a), the code has Q[run, a]
   python bandits.py epsilon --epsilon 0 0.05 0.5    one demo, with a curve for each value
   python bandits.py ucb --drift 0.05                UCB on arms that drift
 
-Copy this file alone. In homework:
+Copy this file alone. In homework, on arms of your own:
 
+    import numpy as np
     import bandits
 
-    means = bandits.testbed(runs=2000, arms=10, seed=0)  # the true values q*: (runs, arms)
-    rewards, optimal = bandits.epsilon_greedy(means, steps=1000, epsilon=0.1, seed=0)
-    print(rewards[-1].mean(), optimal[-1].mean())  # both are (steps, runs)
+    rng, q = np.random.default_rng(0), np.tile([0.2, 0.5, 1.0], (500, 1))  # 500 runs of 3 arms
+    bandit = bandits.Bandit(q, steps=1000, rng=rng)
+    bandits.play_epsilon_greedy(bandit, rng, epsilon=0.1)
+    print(bandit.rewards[-1].mean(), bandit.optimal[-1].mean())  # both are (steps, runs)
 """
 
+import math
+import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
 
-# Part 1: the lesson
-
-Array = np.ndarray
+type Array = np.ndarray
 
 
 class Bandit:
@@ -78,7 +81,7 @@ def play_epsilon_greedy(
         update(Q, N, a, r, alpha)
 
 
-def confidence_bound(Q: Array, N: Array, t: int, c: float = 2.0) -> Array:
+def confidence_bound(Q: Array, N: Array, t: int, c: float) -> Array:
     """Q + c sqrt(ln t / N). The slides leave N = 0 open: an untried arm's bound is infinite."""
     with np.errstate(divide="ignore", invalid="ignore"):
         bound = Q + c * np.sqrt(np.log(t) / N)
@@ -132,99 +135,6 @@ def play_gradient(
         mean = mean + (r - mean) / (t + 1)
 
 
-def main() -> None:
-    """Each method on the same 2,000 bandits of 10 arms, for 1,000 steps."""
-    rng = np.random.default_rng(0)
-    q = rng.standard_normal((2000, 10))
-    players: dict[str, Callable] = {
-        "greedy": lambda bandit: play_epsilon_greedy(bandit, rng, epsilon=0),
-        "epsilon-greedy": lambda bandit: play_epsilon_greedy(bandit, rng, epsilon=0.1),
-        "UCB": lambda bandit: play_ucb(bandit, rng, c=2),
-        "gradient": lambda bandit: play_gradient(bandit, rng, alpha=0.1),
-    }
-    for name, play in players.items():
-        bandit = Bandit(q, 1000, rng)
-        play(bandit)
-        reward, optimal = bandit.rewards[-100:].mean(), bandit.optimal[-100:].mean()
-        print(f"{name}: {reward:.2f} a step and {optimal:.0%} optimal, over the last 100 steps")
-
-
-# Part 2: the same loops as calls that check their input and take a seed; the theory of baselines
-
-import math
-import numbers
-import sys
-
-from numpy.typing import ArrayLike
-
-Curves = tuple[Array, Array]  # the reward, and whether the arm was the best; each (steps, runs)
-MAX_CELLS = 200_000_000  # in steps x runs, and in runs x arms; the slides have 2,000,000
-
-
-def testbed(runs: int = 2000, arms: int = 10, *, mean: float = 0.0, seed: int = 0) -> Array:
-    """New true values q* ~ N(mean, 1) for each run."""
-    check_whole(1, runs=runs, arms=arms)
-    check_whole(0, seed=seed)
-    check(1, MAX_CELLS, **{"runs x arms": runs * arms})
-    check(-1e9, 1e9, mean=mean)
-    return np.random.default_rng(seed).normal(mean, 1, (runs, arms))
-
-
-def epsilon_greedy(
-    means: ArrayLike,
-    steps: int = 1000,
-    *,
-    epsilon: float = 0.1,
-    alpha: float | None = None,  # a constant step size; if none, 1/n: the sample average
-    initial: float = 0.0,
-    drift: float = 0.0,  # each true value takes a random step of this deviation, every turn
-    seed: int = 0,
-) -> Curves:
-    check(0, 1, epsilon=epsilon, alpha=alpha)
-    check(-1e9, 1e9, initial=initial)
-    bandit = make_bandit(means, steps, drift, seed)
-    play_epsilon_greedy(bandit, bandit.rng, epsilon, alpha, initial)
-    return bandit.rewards, bandit.optimal
-
-
-def ucb(
-    means: ArrayLike,
-    steps: int = 1000,
-    *,
-    c: float = 2.0,
-    alpha: float | None = None,
-    drift: float = 0.0,
-    seed: int = 0,
-) -> Curves:
-    check(0, 1, alpha=alpha)
-    check(-1e9, 1e9, c=c)
-    bandit = make_bandit(means, steps, drift, seed)
-    play_ucb(bandit, bandit.rng, c, alpha)
-    return bandit.rewards, bandit.optimal
-
-
-def gradient(
-    means: ArrayLike,
-    steps: int = 1000,
-    *,
-    alpha: float = 0.1,
-    baseline: str | bool | None = "mean",  # "none", "mean" of the earlier rewards, or "optimal"
-    drift: float = 0.0,
-    seed: int = 0,
-) -> Curves:
-    check(0, 1e9, alpha=alpha)
-    bandit = make_bandit(means, steps, drift, seed)
-    if baseline in ("mean", True):
-        play_gradient(bandit, bandit.rng, alpha)
-    elif baseline in ("none", False, None):
-        play_gradient(bandit, bandit.rng, alpha, lambda mean, pi: 0.0)
-    elif baseline == "optimal":  # it needs the true values, so no real player could use it
-        play_gradient(bandit, bandit.rng, alpha, lambda mean, pi: optimal_baseline(pi, bandit.q))
-    else:
-        raise ValueError(f"baseline must be none, mean or optimal, not {baseline!r}")
-    return bandit.rewards, bandit.optimal
-
-
 def exact_gradient(pi: Array, q: Array) -> Array:
     """dJ/dH, where J = sum(pi q) is the expected reward (slides, "theoretical insights")."""
     return pi * (q - (pi * q).sum(axis=-1, keepdims=True))
@@ -250,36 +160,58 @@ def expected_best(arms: int = 10) -> float:
     return float(np.diff(below) @ (edges[1:] + edges[:-1]) / 2)
 
 
-def make_bandit(means: ArrayLike, steps: int, drift: float, seed: int) -> Bandit:
-    q = np.array(means, float, ndmin=2, order="F")  # column by column, a max over arms is faster
-    if q.ndim != 2 or not q.size or not np.isfinite(q).all():
-        raise ValueError("means must be finite numbers, of shape (runs, arms): see testbed")
-    check_whole(1, steps=steps)
-    check_whole(0, seed=seed)
-    check(1, MAX_CELLS, **{"steps x runs": steps * len(q)})
-    check(0, 1e9, drift=drift)
-    # Not testbed's stream of numbers, or the first noise would repeat the true values.
-    return Bandit(q, steps, np.random.default_rng([seed, 1]), drift)
+def draw(curves: dict[str, Any], path: str, **axis_options: str) -> None:
+    from matplotlib.figure import Figure  # slow to import, so only when it is needed
+
+    figure = Figure(layout="constrained")
+    axes = figure.add_subplot(**axis_options)
+    for name, curve in curves.items():
+        axes.plot(curve, label=name)
+    axes.legend()
+    figure.savefig(path)
+    print(f"the curves are in {path}")
 
 
-def check(low: float, high: float, **settings: float | None) -> None:
-    for name, value in settings.items():
-        if value is not None and not low <= value <= high:
-            raise ValueError(f"{name} must be from {low:,.0f} to {high:,.0f}, not {value}")
+def main() -> None:
+    """Each method on the same 2,000 bandits of 10 arms. In the project, `--lesson` runs this."""
+    rng, curves = np.random.default_rng(0), {}
+    q = np.asfortranarray(rng.standard_normal((2000, 10)))  # so that a max over arms is fast
+    players: dict[str, Callable] = {
+        "greedy": lambda bandit: play_epsilon_greedy(bandit, rng, epsilon=0),
+        "epsilon-greedy": lambda bandit: play_epsilon_greedy(bandit, rng, epsilon=0.1),
+        "UCB": lambda bandit: play_ucb(bandit, rng, c=2),
+        "gradient": lambda bandit: play_gradient(bandit, rng, alpha=0.1),
+    }
+    for name, play in players.items():
+        bandit = Bandit(q, 1000, rng)
+        play(bandit)
+        reward, optimal = bandit.rewards[-100:].mean(), bandit.optimal[-100:].mean()
+        print(f"{name}: {reward:.2f} a step and {optimal:.0%} optimal, over the last 100 steps")
+        curves[name] = bandit.rewards.mean(axis=1)
+    draw(curves, "bandits.png", xlabel="step", ylabel="mean reward")
 
 
-def check_whole(low: int, **settings: int) -> None:
-    for name, value in settings.items():
-        if not isinstance(value, numbers.Integral) or value < low:
-            raise ValueError(f"{name} must be a whole number, {low} or more, not {value!r}")
+# The lesson ends here. These last lines lead to the rest of the project, if it is there.
+
+if TYPE_CHECKING:
+    from applied.bandits_calls import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        from applied.door import hand_out
+    except ModuleNotFoundError:
+        advice = "copy applied/, environments.py and nn.py beside it, or pip install the project"
+        raise AttributeError(f"a lone bandits.py has no {name}: {advice}") from None
+    return hand_out("bandits", globals(), name)
 
 
 if __name__ == "__main__":
     try:
-        from experiment.demos import command
+        from experiment.terminal import start
     except ModuleNotFoundError:
         if sys.argv[1:]:
-            sys.exit("error: flags need experiment/ and environments.py beside this file")
+            sys.exit("error: flags need experiment/, applied/, environments.py and nn.py here")
         main()
     else:
-        command("bandits", globals())
+        start("bandits", globals())

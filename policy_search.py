@@ -1,5 +1,6 @@
 """Ways to search for a policy, each adding one idea to the one before (slides, "Actor-Critic").
-The network outputs a logit per action and then, for the methods with a critic, the value V.
+Each is an endless loop, which pauses after every update. The network outputs a logit per action
+and then, for the methods with a critic, the value V.
 
   python policy_search.py                            the actor-critic on CartPole, in seconds
   python policy_search.py --method cem               no gradient at all
@@ -8,17 +9,23 @@ The network outputs a logit per action and then, for the methods with a critic, 
   python policy_search.py --method trpo --env Acrobot
   python policy_search.py --method ppo --env Pendulum     continuous actions
 
-Copy it with nn.py; the flags also need experiment/ and environments.py. In homework:
+Copy it with nn.py. In homework, on another task:
 
     import gymnasium as gym
-    import policy_search
+    import numpy as np
+    import nn, policy_search
 
-    net = policy_search.build(gym.make("CartPole-v1"), method="trpo", seed=0)
-    scores = policy_search.train(lambda: gym.make("CartPole-v1"), net, method="trpo", steps=20_000)
+    env, net = gym.make("Acrobot-v1"), nn.mlp([6, 64, 4])  # 6 numbers in; 3 logits and V out
+    learning = policy_search.ppo(env, net, nn.Adam(net.params, 2e-3), np.random.default_rng(0))
+    with nn.one_thread():
+        for update in range(100):
+            next(learning)
+    print(policy_search.greedy_score(env, net))
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -26,8 +33,6 @@ from numpy.random import Generator
 
 import nn
 from nn import Array
-
-# Part 1: the lesson. Each method is an endless loop, which pauses after every update.
 
 
 class Episode(NamedTuple):
@@ -51,30 +56,13 @@ def play(env: gym.Env, choose: Callable[[Any], Any]) -> Episode:
             return Episode(np.array(states), np.array(actions), np.array(rewards), s, terminated)
 
 
-def returns(r: Array, gamma: float, tail: float = 0.0) -> Array:
-    """G = r + gamma G' for each step (handbook §3). `tail` is the value after the last."""
-    G = np.zeros(len(r))
-    for t in reversed(range(len(r))):
-        G[t] = tail = r[t] + gamma * tail
-    return G
-
-
-def grad_log_pi(logits: Array, a: Array) -> Array:
-    """The gradient of log π(a) for the logits: onehot(a) - π, as in the gradient bandit."""
-    return np.eye(logits.shape[1])[a] - nn.softmax(logits)
-
-
-def value(net: nn.Sequential, s: Any, terminated: bool) -> float:
-    return 0.0 if terminated else net.predict([s]).item(-1)  # a time limit is not an ending
-
-
 def cem(
     env: gym.Env,
     net: nn.Sequential,
     rng: Generator,
-    population: int = 30,
-    elite: float = 0.2,
-    noise: float = 0.5,
+    population: int = 30,  # cem: candidates per generation
+    elite: float = 0.2,  # cem: the share of them that is kept
+    noise: float = 0.5,  # cem: the first deviation of each weight
 ) -> Iterator[None]:
     """The cross-entropy method: try random weights, and refit their distribution to the best."""
     candidate, deviation = net.copy(), np.full(net.params.shape, noise)
@@ -89,13 +77,28 @@ def cem(
         yield
 
 
+def returns(r: Array, gamma: float, tail: float = 0.0) -> Array:
+    """G = r + gamma G' for each step (handbook §3). `tail` is the value after the last."""
+    G = np.zeros(len(r))
+    for t in reversed(range(len(r))):
+        tail = r[t] + gamma * tail
+        G[t] = tail
+    return G
+
+
+def grad_log_pi(logits: Array, a: Array) -> Array:
+    """The gradient of log π(a) for the logits, a row per step, as in the gradient bandit."""
+    return np.eye(logits.shape[1])[a] - nn.softmax(logits)
+
+
 def reinforce(
     env: gym.Env,
     net: nn.Sequential,
     optimizer: nn.SGD,
     rng: Generator,
-    gamma: float = 0.99,
-    baseline: bool = True,
+    gamma: float = 0.99,  # the discount
+    baseline: bool = True,  # reinforce: subtract a baseline from the returns
+    batch_games: int = 1,  # reinforce: episodes per update
 ) -> Iterator[None]:
     """Make each action more likely, in proportion to the return that followed it.
 
@@ -103,14 +106,26 @@ def reinforce(
     """
     b = np.zeros(0)
     while True:
-        episode = play(env, lambda s: nn.sample(net.predict([s])[0], rng))
-        G = returns(episode.r, gamma)
-        b = np.append(b, G[len(b) :])  # a step that no episode reached before is its own baseline
-        advantage = G - b[: len(G)] if baseline else G
-        net.backward(grad_log_pi(net(episode.s), episode.a) * advantage[:, None])
-        optimizer.step(-net.grads)  # optimizers go down, and we want to go up
-        b[: len(G)] += 0.1 * (G - b[: len(G)])
+        gradient = np.zeros_like(net.params)
+        for _ in range(batch_games):
+            episode = play(env, lambda s: nn.sample(net.predict([s])[0], rng))
+            G = returns(episode.r, gamma)
+            b = np.append(b, G[len(b) :])  # a step that is new is its own baseline
+            advantage = G - b[: len(G)] if baseline else G
+            net.backward(grad_log_pi(net(episode.s), episode.a) * advantage[:, None])
+            gradient += net.grads / batch_games
+            b[: len(G)] += 0.1 * (G - b[: len(G)])
+        optimizer.step(-gradient)  # optimizers go down, and we want to go up
         yield
+
+
+def draw_action(net: nn.Sequential, s: Any, rng: Generator, policy: Any = nn.Softmax) -> Any:
+    """a ~ π(a | s), from a network with a critic."""
+    return policy.sample(net.predict([s])[0, :-1], rng)
+
+
+def value(net: nn.Sequential, s: Any, terminated: bool) -> float:
+    return 0.0 if terminated else net.predict([s]).item(-1)  # a time limit is not an ending
 
 
 def ascent(y: Array, a: Array, advantage: Array, actor_weight: float = 1.0) -> Array:
@@ -125,7 +140,7 @@ def actor_critic(
 ) -> Iterator[None]:
     """A learned baseline V(s), with one update per episode (slides, "Actor-Critic: suite")."""
     while True:
-        episode = play(env, lambda s: nn.sample(net.predict([s])[0, :-1], rng))
+        episode = play(env, lambda s: draw_action(net, s, rng))
         G = returns(episode.r, gamma, tail=value(net, episode.last, episode.terminated))
         y = net(episode.s)
         net.backward(ascent(y, episode.a, advantage=G - y[:, -1]))
@@ -151,86 +166,42 @@ def one_step_actor_critic(
         yield
 
 
-def main(seed: int = 0) -> None:
-    env, net = gym.make("CartPole-v1"), nn.mlp([4, 128, 3], seed=seed)
-    env.reset(seed=seed)
-    learning = actor_critic(env, net, nn.RMSProp(net.params, lr=5e-3), np.random.default_rng(seed))
-
-    def greedy_score() -> float:
-        return float(play(env, lambda s: net.predict([s])[0, :-1].argmax()).r.sum())
-
-    for episodes in range(1, 3001):
-        next(learning)
-        if episodes % 10 == 0 and all(greedy_score() == 500 for _ in range(10)):
-            break
-    score = np.mean([greedy_score() for _ in range(20)])
-    print(f"CartPole after {episodes} episodes: mean score {score:.1f} over 20 more")
-
-
-# Part 2: for use. Two methods that the slides only name or lead up to, and the settings.
-
-import sys
-from typing import Literal
-
-from nn import act
-
-Method = Literal["cem", "reinforce", "actor-critic", "one-step-actor-critic", "trpo", "ppo"]
-
-
-def batches(
-    env: gym.Env, net: nn.Sequential, rng: Generator, size: int, gamma: float, gae: float
-) -> Iterator[tuple[Array, ...]]:
-    """Whole episodes, `size` steps or more at a time: s, a, their advantages, and targets for V."""
-    policy, actor = nn.policy_for(env.action_space), nn.actor_of(net)
-    while True:
-        episodes, steps = [], 0
-        while steps < size:
-            episodes.append(play(env, lambda s: policy.sample(actor.predict([s])[0], rng)))
-            steps += len(episodes[-1].r)
-        s, a = np.concatenate([e.s for e in episodes]), np.concatenate([e.a for e in episodes])
-        G = [returns(e.r, gamma, value(net, e.last, e.terminated)) for e in episodes]
-        V = net.predict(s)[:, -1]
-        errors = np.split(np.concatenate(G) - V, np.cumsum([len(one) for one in G[:-1]], dtype=int))
-        advantage = np.concatenate([nn.gae(error, gamma, gae) for error in errors])
-        yield s, a, (advantage - advantage.mean()) / (advantage.std() + 1e-8), V + advantage
-
-
-def ppo(
-    experience: Iterator[tuple[Array, ...]],
+def collect(
+    env: gym.Env,
     net: nn.Sequential,
-    optimizer: nn.SGD,
     rng: Generator,
-    policy: nn.Softmax | nn.Gaussian,
-    epochs: int,
-    clip: float,
-    entropy: Callable[[], float],
-) -> Iterator[dict[str, float]]:
-    """Reuse each batch, but stop pushing an action once its chance has moved by a share `clip`."""
-    for s, a, advantage, target in experience:
-        old_log_pi = policy.log_probability(net.predict(s)[:, :-1], a)[0]
-        for _ in range(epochs):
-            for rows in np.array_split(rng.permutation(len(a)), max(len(a) // 128, 1)):
-                y, A = net(s[rows]), advantage[rows]
-                log_pi, dlog_pi = policy.log_probability(y[:, :-1], a[rows])
-                ratio, (H, dH) = np.exp(log_pi - old_log_pi[rows]), policy.entropy(y[:, :-1])
-                push = ratio * A * np.where(A > 0, ratio < 1 + clip, ratio > 1 - clip)
-                dlogits = dlog_pi * push[:, None] + entropy() * dH
-                net.backward(np.column_stack([dlogits, target[rows] - y[:, -1]]) / len(rows))
-                optimizer.step(-net.grads)
-        yield {"entropy": float(H.mean())}
+    size: int,
+    gamma: float,
+    draw: Callable[..., Any] = draw_action,
+    estimate: Callable[[Array, Array], Array] = lambda G, V: G - V,  # of an episode's advantages
+) -> tuple[Array, ...]:
+    """Whole episodes, of `size` steps or more: s, a, their advantages, and the targets for V."""
+    columns, steps = [], 0
+    while steps < size:
+        episode = play(env, lambda s: draw(net, s, rng))
+        G = returns(episode.r, gamma, tail=value(net, episode.last, episode.terminated))
+        V = net.predict(episode.s)[:, -1]
+        advantage = estimate(G, V)
+        columns.append((episode.s, episode.a, advantage, V + advantage))
+        steps += len(G)
+    s, a, advantage, target = map(np.concatenate, zip(*columns, strict=True))
+    return s, a, (advantage - advantage.mean()) / (advantage.std() + 1e-8), target
 
 
 def trpo(
-    experience: Iterator[tuple[Array, ...]],
+    env: gym.Env,
     net: nn.Sequential,
     optimizer: nn.SGD,
     rng: Generator,
-    n_actions: int,
-    max_kl: float,
+    gamma: float = 0.99,
+    batch: int = 500,  # trpo, ppo: steps per update, at least
+    max_kl: float = 0.02,  # trpo: the size of the trust region
+    collect: Callable[..., tuple[Array, ...]] = collect,
 ) -> Iterator[dict[str, float]]:
     """The largest step that changes the policy by at most max_kl (slides, "Other subjects")."""
-    for s, a, advantage, target in experience:
-        kl = trust_region_step(nn.actor_of(net), s, a, advantage, n_actions, max_kl)
+    while True:
+        s, a, advantage, target = collect(env, net, rng, batch, gamma)
+        kl = trust_region_step(net, s, a, advantage, max_kl)
         for rows in rng.integers(len(a), size=(len(a) // 25 + 1, 128)):  # fit the critic
             y = net(s[rows])
             net.backward(ascent(y, a[rows], target[rows] - y[:, -1], actor_weight=0))
@@ -239,19 +210,19 @@ def trpo(
 
 
 def trust_region_step(
-    net: nn.Sequential, s: Array, a: Array, advantage: Array, n: int, max_kl: float
+    net: nn.Sequential, s: Array, a: Array, advantage: Array, max_kl: float
 ) -> float:
     """Move along the natural gradient, F^-1 g, as far as max_kl allows. Return the KL taken."""
     y, rows, old = net(s), np.arange(len(a)), net.params.copy()
-    old_log_pi, dy = nn.log_softmax(y[:, :n]), np.zeros_like(y)
-    dy[:, :n] = grad_log_pi(y[:, :n], a) * advantage[:, None] / len(a)
+    old_log_pi, dy = nn.log_softmax(y[:, :-1]), np.zeros_like(y)
+    dy[:, :-1] = grad_log_pi(y[:, :-1], a) * advantage[:, None] / len(a)
     net.backward(dy)
-    fisher = fisher_product(net, s, n)
+    fisher = fisher_product(net, s)
     direction = conjugate_gradient(lambda v: fisher(v) + 0.01 * v, net.grads.astype(float))
     step = direction * np.sqrt(2 * max_kl / (direction @ fisher(direction) + 1e-30))
     for shrink in 0.7 ** np.arange(10):  # KL is only about step.F.step / 2, so check it
         net.params[:] = old + shrink * step
-        change = nn.log_softmax(net.predict(s)[:, :n]) - old_log_pi
+        change = nn.log_softmax(net.predict(s)[:, :-1]) - old_log_pi
         kl = float(-(np.exp(old_log_pi) * change).sum(axis=1).mean())
         if kl <= max_kl and np.expm1(change[rows, a]) @ advantage > 0:
             return kl
@@ -259,19 +230,19 @@ def trust_region_step(
     return 0.0
 
 
-def fisher_product(net: nn.Sequential, s: Array, n: int) -> Callable[[Array], Array]:
+def fisher_product(net: nn.Sequential, s: Array) -> Callable[[Array], Array]:
     """v -> F v, where F is the curvature of the mean KL. F itself would have weights**2 entries."""
     twin, params = net.copy(), net.params.astype(float)
-    twin.bind(params.copy(), np.zeros(len(params)))  # float64, for the small difference below
+    twin.keep_weights_in(params.copy(), np.zeros(len(params)))  # float64, for the difference below
     y = twin(s)
-    pi = nn.softmax(y[:, :n])
+    pi = nn.softmax(y[:, :-1])
 
     def product(v: Array) -> Array:
         h, dy = 1e-6 / max(float(np.linalg.norm(v)), 1e-30), np.zeros_like(y)
         twin.params[:] = params + h * v
-        dz = (twin.predict(s) - y)[:, :n] / h  # how the logits move along v
+        dz = (twin.predict(s) - y)[:, :-1] / h  # how the logits move along v
         twin.params[:] = params
-        dy[:, :n] = pi * (dz - (pi * dz).sum(axis=1, keepdims=True)) / len(s)
+        dy[:, :-1] = pi * (dz - (pi * dz).sum(axis=1, keepdims=True)) / len(s)
         twin.backward(dy)
         return twin.grads.copy()
 
@@ -291,122 +262,99 @@ def conjugate_gradient(product: Callable[[Array], Array], g: Array, iterations: 
     return x
 
 
-# A row per method, and on top of it one for the task or its kind. The first is the default task.
-# fmt: off
-PRESETS: dict[str, dict[str, Any]] = {
-    "CartPole-v1": dict(stop_at=500),
-    "CartPole-v0": dict(stop_at=200),
-    "Acrobot": dict(steps=400_000, stop_at=-80),
-    "Pendulum": dict(steps=60_000, gamma=0.95, gae=0.8, entropy=0.1),
-    "vector": dict(),
-    "board": dict(hidden=[128, 64], conv=[(16, 3, 1)], pool=4, steps=300_000, gamma=0.9,
-                  gae=0.85),
-    "cem": dict(hidden=[32], optimizer="sgd", steps=300_000, population=30, elite=0.2, noise=0.5),
-    "reinforce": dict(hidden=[32], optimizer="rmsprop", lr=5e-3, steps=300_000, baseline=True),
-    "actor-critic": dict(hidden=[32], optimizer="rmsprop", lr=1e-2, steps=300_000),
-    "one-step-actor-critic": dict(hidden=[32], normalise=True, optimizer="adam", lr=1e-3,
-                                  steps=300_000),
-    "trpo": dict(hidden=[32], normalise=True, optimizer="rmsprop", lr=1e-2, steps=300_000,
-                 batch=500, gae=0.95, max_kl=0.02),
-    "ppo": dict(hidden=[64, 64], normalise=True, optimizer="adam", lr=2e-3, steps=400_000,
-                gamma=0.995, batch=600, gae=0.95, epochs=6, clip=0.2, entropy=0.01),
-}
-OWN = {"cem": "population elite noise", "reinforce": "baseline", "actor-critic": "",
-       "one-step-actor-critic": "", "trpo": "batch gae max_kl",
-       "ppo": "batch gae epochs clip entropy"}
-# fmt: on
-
-
-@nn.with_presets(PRESETS, nn.unused_layers)
-def build(
+def ppo(
     env: gym.Env,
-    *,
-    method: Method = "actor-critic",  # or cem, reinforce, one-step-actor-critic, trpo, ppo
-    hidden: Sequence[int] = (32,),  # widths of the dense layers
-    conv: Sequence[tuple[int, int, int]] = (),  # boards: filters:kernel:stride of each convolution
-    pool: int = 0,  # addition: sum up the last convolution in this many waves a side
-    normalise: bool = False,  # addition: keep the first dense layer's outputs at one size
-    seed: int = 0,
-) -> nn.Sequential:
-    """An actor and, if the method has one, a critic."""
-    if nn.kind_of(env) not in ("vector", "board"):
-        raise ValueError(
-            "these methods are for vectors and boards: for images use dqn.py or a3c.py"
-        )
-    layers: Any = dict(hidden=hidden, conv=conv, pool=pool, normalise=normalise)
-    policy = nn.policy_for(env.action_space, continuous=method == "ppo")
-    return nn.for_environment(env, critics(method), policy, **layers, seed=seed)
-
-
-def critics(method: str) -> int:
-    if method not in OWN:
-        raise ValueError(f"method must be one of {', '.join(OWN)}, not {method!r}")
-    return 0 if method in ("cem", "reinforce") else 1
-
-
-def unused(settings: dict[str, Any]) -> dict[str, str]:
-    method = settings["method"]
-    names = set(" ".join(OWN.values()).split()) - set(OWN.get(method, "").split())
-    names |= {"gamma", "lr", "lr_end", "optimizer"} if method == "cem" else set()
-    return dict.fromkeys(names, f"with the method {method}")
-
-
-@nn.with_presets(PRESETS, unused)
-def train(
-    make_env: Callable[[], gym.Env],
     net: nn.Sequential,
-    optimizer: Any = None,
-    *,
-    method: Method = "actor-critic",
-    steps: int = 300_000,  # agent decisions in all; the last update runs a little over
-    gamma: float = 0.99,  # the discount
-    lr: float = 1e-2,  # the learning rate
-    lr_end: float = 0.0,  # addition: the share of lr that is left at the end; 1 keeps it constant
-    population: int = 30,  # cem: candidates per generation
-    elite: float = 0.2,  # cem: the share of them that is kept
-    noise: float = 0.5,  # cem: the first deviation of each weight
-    baseline: bool = True,  # reinforce: subtract a baseline from the returns
-    batch: int = 1000,  # trpo, ppo: steps per update, at least
-    gae: float = 1.0,  # trpo, ppo: GAE's lambda; under 1, returns lean on the critic
-    max_kl: float = 0.02,  # trpo: the size of the trust region
+    optimizer: nn.SGD,
+    rng: Generator,
+    gamma: float = 0.99,
+    batch: int = 600,
     epochs: int = 6,  # ppo: passes over each batch
     clip: float = 0.2,  # ppo: how far a batch may push an action's chance, as a share
-    entropy: float = 0.01,  # ppo: a bonus for an undecided policy; it fades to 0 over the run
-    stop_at: float | None = None,  # stop once the greedy agent averages this score
-    stop_games: int = 20,  # over this many games
-    minutes: float | None = None,  # or stop after this long
-    start: int = 0,  # steps that are done already, when resuming
+    policy: Any = nn.Softmax,
+    collect: Callable[..., tuple[Array, ...]] = collect,
+) -> Iterator[None]:
+    """Reuse each batch, but stop pushing an action once its chance has moved by a share `clip`."""
+    while True:
+        s, a, advantage, target = collect(env, net, rng, batch, gamma)
+        old_log_pi, _ = policy.log_probability(net.predict(s)[:, :-1], a)
+        for _ in range(epochs):
+            for rows in np.array_split(rng.permutation(len(a)), max(len(a) // 128, 1)):
+                y, A = net(s[rows]), advantage[rows]
+                log_pi, dlog_pi = policy.log_probability(y[:, :-1], a[rows])
+                ratio = np.exp(log_pi - old_log_pi[rows])
+                unclipped = np.where(A > 0, ratio < 1 + clip, ratio > 1 - clip)
+                dlogits = dlog_pi * (ratio * A * unclipped)[:, None]
+                net.backward(np.column_stack([dlogits, target[rows] - y[:, -1]]) / len(rows))
+                optimizer.step(-net.grads)
+        yield
+
+
+def greedy_score(env: Any, net: nn.Sequential) -> float:
+    """One game, with the likeliest action at each step."""
+    return float(play(env, lambda s: net.predict([s])[0, : env.action_space.n].argmax()).r.sum())
+
+
+LEARNING_RATES = {
+    "reinforce": 1e-2,
+    "actor_critic": 1e-2,
+    "one_step_actor_critic": 1e-3,
+    "trpo": 1e-2,
+    "ppo": 5e-3,
+}
+
+
+@nn.one_thread()
+def main(
+    hidden: Sequence[int] = (32,),  # widths of the dense layers
+    optimizer: type[nn.SGD] = nn.Adam,
+    steps: int = 300_000,  # agent decisions in all
     seed: int = 0,
-    log: Callable[..., bool | None] | None = None,  # log(step, score, **stats); True stops
-) -> list[float]:
-    """Leave the best agent that was tried in `net`, and return each training game's score."""
-    nn.check_whole(2, 10_000, population=population)
-    nn.check_whole(1, 1_000_000, batch=batch, epochs=epochs)
-    nn.check_real(0, 1, gamma=gamma, elite=elite, gae=gae, entropy=entropy)
-    nn.check_real(1e-9, 1000, noise=noise, max_kl=max_kl, clip=clip)
-    limits = steps, minutes, lr, lr_end, stop_at, stop_games, start, seed, log
-    run = nn.Driver(make_env, net, optimizer, act, *limits)
-    policy, rng = nn.policy_for(run.env.action_space, method == "ppo"), run.rng
-    run.check_outputs(policy.outputs + critics(method), f"give build the method {method}")
-    env, learner = nn.prepare(run.env, net, run.tally, rng)
-    experience, parts = batches(env, learner, rng, batch, gamma, gae), (learner, optimizer, rng)
-    loops: dict[str, Iterator[Any]] = {
-        "cem": cem(env, learner, rng, population, elite, noise),
-        "reinforce": reinforce(env, *parts, gamma, baseline),
-        "actor-critic": actor_critic(env, *parts, gamma),
-        "one-step-actor-critic": one_step_actor_critic(env, *parts, gamma),
-        "trpo": trpo(experience, *parts, policy.outputs, max_kl),
-        "ppo": ppo(experience, *parts, policy, epochs, clip, lambda: entropy * (1 - run.done)),
-    }
-    return run.run(loops[method])
+) -> None:
+    """The two actor-critics on CartPole. In the project, `--lesson` runs this."""
+    curves: dict[str, list[tuple[int, float]]] = {}
+    for method in actor_critic, one_step_actor_critic:  # trpo and ppo can take their place
+        env, test_env = gym.make("CartPole-v1"), gym.make("CartPole-v1")
+        counter = gym.wrappers.RecordEpisodeStatistics(env, buffer_length=steps)
+        counter.reset(seed=seed)
+        test_env.reset(seed=seed + 1)
+        name, net = method.__name__, nn.mlp([4, *hidden, 3], seed=seed)
+        rng, lr = np.random.default_rng(seed), LEARNING_RATES[name]
+        learning = method(counter, net, optimizer(net.params, lr), rng)
+        for step in range(2000, steps + 1, 2000):
+            while sum(counter.length_queue) < step:
+                next(learning)
+            score = greedy_score(test_env, net)
+            curves.setdefault(name, []).append((step, score))
+            print(f"{name}, step {step:,}: score {score:g}")
+            if score == 500 and all(greedy_score(test_env, net) == 500 for _ in range(10)):
+                break
+        mean = np.mean([greedy_score(test_env, net) for _ in range(20)])
+        print(f"{name}: mean score {mean:.1f} over 20 episodes")
+    nn.plot(curves, "policy_search.png", xlabel="step", ylabel="score of a greedy game of CartPole")
+
+
+# The lesson ends here. These last lines lead to the rest of the project, if it is there.
+
+if TYPE_CHECKING:
+    from applied.policy_search_calls import PRESETS, act, build, train  # noqa: F401
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        from applied.door import hand_out
+    except ModuleNotFoundError:
+        advice = "copy applied/, environments.py and nn.py beside it, or pip install the project"
+        raise AttributeError(f"a lone policy_search.py has no {name}: {advice}") from None
+    return hand_out("policy_search", globals(), name)
 
 
 if __name__ == "__main__":
     try:
-        from experiment import commands
+        from experiment.terminal import start
     except ModuleNotFoundError:
         if sys.argv[1:]:
-            sys.exit("error: flags need experiment/ and environments.py beside this file")
+            sys.exit("error: flags need experiment/, applied/, environments.py and nn.py here")
         main()
     else:
-        commands.main(build, train, act, PRESETS)
+        start("policy_search", globals())

@@ -1,6 +1,6 @@
 """All that surrounds a chapter: flags, run folders, evaluation, figures, demos. No learning.
 
-Copy it with environments.py and nn.py. In homework:
+Copy it with applied/, environments.py and nn.py. In homework:
 
     import dqn
     import experiment
@@ -15,12 +15,11 @@ import importlib
 from typing import Any
 
 HOMES = {
-    "main": "commands",
     "run": "runs",
     "load_agent": "agents",
     "evaluate": "agents",
     "record": "playback",
-    "compare": "sweeps",
+    "compare": "comparing",
 }
 
 

@@ -1,8 +1,9 @@
 """An agent and its environment: making them from settings or a checkpoint, and scoring them."""
 
-import inspect
-import math
+import contextlib
 import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +12,48 @@ import numpy as np
 
 import environments
 import nn
+from applied import games, wrapper_state
+from applied.checks import check
+from applied.door import Function
+from applied.settings import Chapter, Settings, pick
 from experiment import terminal
 from experiment.checkpoints import Checkpoint
-from experiment.settings import Chapter, choose, pick
-from nn import Function, Settings
+from experiment.progress import Progress
+from experiment.scores import closing_line, standard_error, with_error
+from experiment.settings import choose, in_use
+from nn import BadInput
 
 PRETRAINED = terminal.ROOT / "pretrained"
 
 
-def make_env(settings: Settings, wrapper: Function | None) -> gym.Env:
-    if wrapper:
+def env_maker(chapter: Chapter, settings: Settings) -> Callable[[], gym.Env]:
+    """A function that makes the task, and that can be sent to a3c.py's workers."""
+
+    def with_own_frames() -> gym.Env:  # pg_pong.py takes the bare screen
         env = environments.original(settings["env"], sticky=settings["sticky"])
-        bare: Any = dict(merge=False, serve=False, patience=None, epsilon=0)
-        return wrapper(environments.Atari(env, **bare) if environments.is_atari(env) else env)
-    options: Settings = pick(settings, environments.make) | {"atari": settings.get("atari")}
-    return environments.make(settings["env"], **options, kind=settings["kind"])
+        if environments.is_atari(env) and env.observation_space.shape != (80, 80):
+            env = environments.Atari(env, merge=False, serve=False, patience=None, epsilon=0)
+        return chapter.calls.preprocess(env, chapter.lesson)
+
+    usual = partial(environments.make, settings["env"], **pick(settings, environments.make))
+    return with_own_frames if hasattr(chapter.calls, "preprocess") else usual
 
 
 def make_agent(
-    chapter: Chapter, settings: Settings, saved: Checkpoint | None
+    chapter: Chapter, settings: Settings, saved: Checkpoint | None, seconds: float | None = None
 ) -> tuple[gym.Env, nn.Sequential]:
+    """`seconds` limits random play, whose measurements a checkpoint replaces in any case."""
     try:
-        env = make_env(settings, chapter.first.get("wrapper"))
-        net = chapter.build(env, **pick(settings, chapter.build))
+        env = env_maker(chapter, settings)()
+        limited = settings | {"seconds": 1 if saved else seconds}
+        net = chapter.build(env, **in_use(chapter, limited, chapter.build_names))
         if saved:
             saved.restore_weights(net)
-    except ValueError as error:
+            wrapper_state.restore(env, saved.named("wrappers"))
+    except BadInput as error:
         if saved and isinstance(settings["env"], str) and saved.settings["env"] != settings["env"]:
             cause = f"an agent for {saved.settings['env']} does not fit {settings['env']}"
-            raise ValueError(f"{cause}: leave --env out") from error
+            raise BadInput(f"{cause}: leave --env out") from error
         raise
     return env, net
 
@@ -49,15 +63,16 @@ def open_run(chapter: Chapter, path: Path, given: Settings) -> tuple[Checkpoint,
     name = saved.settings["env"]
     if "env" not in given and (name.startswith("__main__:") or "<" in name):
         advice = "name it with env=..., or with --env module:Name"
-        raise ValueError(f"{path} was trained on a task that was made in code: {advice}")
+        raise BadInput(f"{path} was trained on a task that was made in code: {advice}")
     return saved, choose(chapter, given, saved.settings)
 
 
-def load_agent(path: str | Path, build: Function, env: Any = None) -> tuple[gym.Env, nn.Sequential]:
+def load_agent(path: str | Path, build: Any, env: Any = None) -> tuple[gym.Env, nn.Sequential]:
     """The environment and the trained network of a run folder or checkpoint."""
-    chapter = Chapter.of(inspect.unwrap(build).__globals__ | {"build": build})
-    saved, settings = open_run(chapter, Path(path), {"env": env} if env else {})
-    return make_agent(chapter, settings, saved)
+    if not hasattr(build, "chapter"):
+        raise BadInput("give the build of a deep chapter, such as dqn.build")
+    saved, settings = open_run(build.chapter, Path(path), {"env": env} if env else {})
+    return make_agent(build.chapter, settings, saved)
 
 
 def pretrained(chapter: Chapter, name: str) -> Path:
@@ -68,15 +83,25 @@ def pretrained(chapter: Chapter, name: str) -> Path:
     if task not in shipped:
         others = "choose --env " + " or ".join(sorted(shipped))
         advice = f"give a run folder, or {others if shipped else 'copy pretrained/ here'}"
-        raise ValueError(f"{stem}.py has no shipped agent for {name}: {advice}")
+        raise BadInput(f"{stem}.py has no shipped agent for {name}: {advice}")
     return shipped[task]
 
 
-def describe(env: gym.Env, net: nn.Sequential) -> None:
+def describe(env: gym.Env, net: nn.Sequential, progress: Progress) -> None:
     name, sees = environments.labels(env)[0], env.observation_space.shape or env.observation_space
-    print(f"environment  {name}: sees {sees}, acts in {env.action_space}")
-    print(f"protocol     {environments.protocol(env)}")
-    print(f"network      {net}, {net.params.size:,} weights")
+    progress.say("environment", f"{name}: sees {sees}, acts in {env.action_space}")
+    if left_out := env.metadata.get("left_out"):
+        progress.say("left out", f"{', '.join(map(str, left_out))}: text, or else not numbers")
+    progress.say("protocol", environments.protocol(env))
+    progress.say("network", f"{net}, {net.params.size:,} weights")
+
+
+def fresh_games(player: games.Player, net: Any, seed: int, watch: Any = None) -> Iterator[float]:
+    """Training draws its own seeds from below 2**31, so these games are new to the agent."""
+    rng = np.random.default_rng(seed)
+    yield player.play(net, rng, 2**31 + int(seed) % 2**30, watch)
+    while True:
+        yield player.play(net, rng, None, watch)
 
 
 @nn.one_thread()
@@ -84,33 +109,55 @@ def evaluate(
     env: gym.Env, net: Any, act: Function, *, episodes: int = 20, seed: int = 0, watch: Any = None
 ) -> list[float]:
     """The raw scores of fresh whole games. `watch(observation, action, score)` sees each step."""
-    nn.check_whole(1, 1_000_000, episodes=episodes)
-    game, rng = nn.Checked(env), np.random.default_rng(seed)
-    seeds = [2**31 + int(seed)] + [None] * (episodes - 1)  # training draws its own from below 2**31
-    return [nn.play(game, net, act, rng, seed, watch) for seed in seeds]
+    check(episodes=episodes, seed=seed)
+    scores = fresh_games(games.Player(env, act), net, seed, watch)
+    return [next(scores) for _ in range(episodes)]
 
 
-def usual_episodes(env: gym.Env) -> int:
-    return 10 if environments.is_atari(env) else 20
+@nn.one_thread()
+def closing_games(
+    player: games.Player,
+    net: nn.Sequential,
+    seed: int,
+    progress: Progress,
+    episodes: int | None,
+    seconds: float | None = None,
+) -> list[float]:
+    """As many as `episodes`; or else the usual number, or as many of those as fit in `seconds`."""
+    count = episodes or (10 if environments.is_atari(player.game) else 20)
+    scores, end = list[float](), games.deadline(None if episodes else seconds)
+    progress.status = lambda: f"closing games: {len(scores)} of {count}"
+    with contextlib.suppress(games.TimeUp):
+        for _, score in zip(range(count), fresh_games(player, net, seed), strict=False):
+            scores.append(score)
+            player.game.tally.deadline = end  # the first game is always played to its end
+    return scores
 
 
 def random_scores(env: gym.Env) -> list[float]:
-    """Games of random play: 2,000 steps' worth, and at least five unless they are very long."""
-    game = nn.Checked(env)
-    while game.tally.steps < (2000 if len(game.tally.scores) >= 5 else 10_000):
-        environments.play_at_random(game, 1, seed=len(game.tally.scores))
-    return game.tally.scores
+    """Games of random play: 2,000 steps' worth, and five or more, if that fits in three seconds."""
+    tally = games.Tally(deadline=games.deadline(3))
+    game = games.Checked(env, tally)
+    with contextlib.suppress(games.TimeUp):
+        while tally.steps < (2000 if len(tally.scores) >= 5 else 10_000):
+            environments.play_at_random(game, 1 + len(tally.scores) // 4, seed=len(tally.scores))
+    return tally.scores
 
 
-def verdict(scores: list[float], by_chance: list[float]) -> None:
-    """Print what random play scores, and whether the agent is clearly above that."""
-    mean = statistics.fmean(by_chance)
-    noise = math.sqrt(np.var(scores) / len(scores) + np.var(by_chance) / len(by_chance))
-    print(f"random play  scores {terminal.score_text(mean)} over {len(by_chance)} episodes")
-    if statistics.fmean(scores) <= mean + noise:
+def verdict(scores: list[float], stuck: int, by_chance: list[float], progress: Progress) -> None:
+    """Print the score with its uncertainty, what there is to say about it, and the closing line."""
+    progress.over.set()  # so that the closing line is the last
+    if len(scores) > 1:
+        progress.say("the agent", f"scores {with_error(scores)} (one standard error)")
+    if by_chance:
+        progress.say(
+            "random play", f"scores {with_error(by_chance)} over {len(by_chance)} episodes"
+        )
+    noise = np.hypot(standard_error(scores), standard_error(by_chance))
+    if stuck:
+        cause = "the agent repeated its moves for ever, and is scored as at the cut"
+        progress.say(f"{stuck} of {len(scores)} games were stuck: {cause}")
+    elif by_chance and statistics.fmean(scores) <= statistics.fmean(by_chance) + noise:
         recipe = '"A curve that does not rise" in docs/recipes.md'
-        print(f"the agent is no better than random play: see {recipe}")
-
-
-def closing_line(scores: list[float]) -> str:
-    return f"mean score {terminal.score_text(statistics.fmean(scores))} over {len(scores)} episodes"
+        progress.say(f"the agent is no better than random play: see {recipe}")
+    progress.say(closing_line(scores))

@@ -1,12 +1,16 @@
 """environments.py's command line: play a game by hand, or watch random play."""
 
 import contextlib
+from typing import Any
 
 import gymnasium as gym
 
 import environments
-import nn
-from experiment import agents, playback, screen, terminal
+from applied.checks import check
+from applied.games import Checked
+from experiment import playback, screen, terminal
+from experiment.scores import closing_line, with_error
+from nn import BadInput
 
 KEYS = {  # "" is what happens when no key is down; without it, the game waits for one
     "Pong": {"": 0, "up": 2, "down": 3},
@@ -25,9 +29,8 @@ def main(parser: terminal.Parser) -> None:
     add("--no-slippery", action="store_true", help="for FrozenLake")
     args = parser.parse_args()
     episodes = 3 if args.episodes is None else args.episodes
-    nn.check_whole(0, seed=args.seed)
-    nn.check_whole(1, 1_000_000, episodes=episodes)
-    options: nn.Settings = {"is_slippery": False} if args.no_slippery else {}
+    check(seed=args.seed, episodes=episodes)
+    options: dict[str, Any] = {"is_slippery": False} if args.no_slippery else {}
     env = environments.original(args.env or "CartPole", **options)
     print(f"environment   {environments.labels(env)[0]}")
     print(f"observations  {' '.join(str(env.observation_space).split())}")
@@ -38,7 +41,8 @@ def main(parser: terminal.Parser) -> None:
     window = screen.Window(playback.frame_rate(env)) if can_show and screen.has_screen() else None
     with playback.drawable(env):
         watch = window and (lambda: window.add(playback.game_picture(env)))
-        print(agents.closing_line(environments.play_at_random(env, episodes, args.seed, watch)))
+        scores = environments.play_at_random(Checked(env), episodes, args.seed, watch)
+    print(f"random play   scores {with_error(scores)}\n{closing_line(scores)}")
 
 
 def play(env: gym.Env) -> None:
@@ -47,7 +51,7 @@ def play(env: gym.Env) -> None:
         moves = enumerate(environments.action_names(env))
         keys = {name.replace("fire", "space").replace("noop", ""): a for a, name in moves}
     if not keys:
-        raise ValueError(f"keys are set for Atari games and {', '.join(KEYS)}: add --random")
+        raise BadInput(f"keys are set for Atari games and {', '.join(KEYS)}: add --random")
     window = screen.Window(playback.frame_rate(env) if "" in keys else 30, "add --random")
     names = [name for name in ("up", "down", "left", "right", "space") if name in "".join(keys)]
     print(f"keys          {', '.join(names)}; Esc ends")

@@ -1,4 +1,4 @@
-"""checkpoint.npz: writing it, and opening those of every released format (see docs/runs.md)."""
+"""checkpoint.npz: writing it, and opening those of every released format (see docs/maintaining.md)."""
 
 import dataclasses
 import json
@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import nn
+from applied import layers, networks
+from applied.settings import Settings
 from experiment import files
-from nn import Array, Settings
+from nn import Array, BadInput
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclasses.dataclass
@@ -33,10 +35,10 @@ class Checkpoint:
         files.replace(self.path, lambda file: np.savez(file, **contents))
 
     @staticmethod
-    def load(path: Path, script: str | None = None) -> "Checkpoint":
+    def load(path: Path, script: str | None = None) -> Checkpoint:
         path = path / "checkpoint.npz" if path.is_dir() else path
         if not path.is_file():
-            raise ValueError(f"there is no checkpoint at {path}: give a run folder")
+            raise BadInput(f"there is no checkpoint at {path}: give a run folder")
         try:
             with path.open("rb") as file:
                 arrays = dict(np.load(file, allow_pickle=False))
@@ -45,24 +47,27 @@ class Checkpoint:
             saved = Checkpoint(path, **header, arrays=arrays) if version <= FORMAT else None
         except Exception as error:  # a cut file fails in a dozen different ways
             advice = "use another copy"
-            raise ValueError(f"{path} is cut, damaged or not a checkpoint: {advice}") from error
+            raise BadInput(f"{path} is cut, damaged or not a checkpoint: {advice}") from error
         if saved is None:
-            raise ValueError(
-                f"{path} has format {version}, and this code {FORMAT}: update the code"
-            )
+            raise BadInput(f"{path} has format {version}, and this code {FORMAT}: update the code")
         if script not in (None, saved.script):
-            raise ValueError(f"{path} was written by {saved.script}: open it with that script")
+            raise BadInput(f"{path} was written by {saved.script}: open it with that script")
         if version == 1:
             saved.settings = settings_of_format_1(saved)
+        if version <= 2:
+            upgrade_from_format_2(saved)
         return saved
 
+    def named(self, group: str) -> dict[str, Array]:
+        own = {key: array for key, array in self.arrays.items() if key.startswith(f"{group}/")}
+        return {key.removeprefix(f"{group}/"): array for key, array in own.items()}
+
     def group(self, name: str) -> list[Array]:
-        count = sum(key.startswith(f"{name}/") for key in self.arrays)
-        return [self.arrays[f"{name}/{i}"] for i in range(count)]
+        return [self.arrays[f"{name}/{i}"] for i in range(len(self.named(name)))]
 
     def restore(self, arrays: Sequence[Array], targets: Sequence[Array]) -> None:
         if [np.shape(array) for array in arrays] != [target.shape for target in targets]:
-            raise ValueError(f"{self.path} does not fit this network: undo your changes to build")
+            raise BadInput(f"{self.path} does not fit this network: undo your changes to build")
         for target, array in zip(targets, arrays, strict=True):
             target[...] = array
 
@@ -71,7 +76,6 @@ class Checkpoint:
         if self.format == 1:
             constants = constants_of_format_1(constants, net)
         self.restore([params, *constants], [net.params, *net.constants])
-        net.kept = net.params
 
 
 def plain(value: object) -> object:
@@ -79,16 +83,28 @@ def plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
+def upgrade_from_format_2(saved: Checkpoint) -> None:
+    """It always scaled, and its optimizers kept fading sums with a count, where ours keep means."""
+    implied = {"sparse" if "trail" in saved.settings else "scale": True, "plain": False}
+    saved.settings = implied | saved.settings
+    if saved.group("optimizer"):
+        squares, count, *momentum = saved.group("optimizer")
+        steps = np.log(np.maximum(1 - 0.01 * count, 1e-12)) / np.log(0.99)
+        saved.arrays = {k: x for k, x in saved.arrays.items() if not k.startswith("optimizer/")}
+        state = [0.01 * squares, steps.round(), *(0.1 * total for total in momentum[:1])]
+        saved.arrays |= {f"optimizer/{i}": array for i, array in enumerate(state)}
+
+
 def settings_of_format_1(saved: Checkpoint) -> Settings:
     """Spell out what format 1 left implied, so that the agent sees and plays as it did."""
-    layers = dict(conv=[], motion=True, pool=0, normalise=False)
+    network = dict(conv=[], motion=True, pool=0, normalise=False)
     implied: Settings = {
-        "dqn.py": dict(layers, gap=0.0, dueling=False, shift=0),
-        "a3c.py": layers,
+        "dqn.py": dict(network, gap=0.0, dueling=False, shift=0),
+        "a3c.py": network,
         "policy_search.py": dict(conv=[], pool=0, normalise=False),
         "pg_pong.py": dict(gain=1.0, ball_only=False, trail=False, entropy=0.0, baseline=False),
     }
-    settings = implied.get(saved.script, layers) | saved.settings | {"kind": "vector"}
+    settings = implied.get(saved.script, network) | saved.settings | {"kind": "vector"}
     scaling = [array.shape for array in saved.group("weights")[1:3]]
     if len(set(scaling)) == 2:  # those of Motion
         settings["kind"] = "image"
@@ -99,18 +115,19 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
         settings["sticky"] = 0.0
     game = name.removeprefix("ALE/").split("-")[0].removesuffix("NoFrameskip")
     atari = dict(serve=game == "Breakout", patience=None, epsilon=0)
-    return dict(settings, atari=atari, crop=[34, 194] if game in ("Pong", "Breakout") else [])
+    crop = {"crop": [34, 194]} if game in ("Pong", "Breakout") and "trail" not in settings else {}
+    return dict(settings, atari=atari, **crop)
 
 
 def constants_of_format_1(old: list[Array], net: nn.Sequential) -> list[Array]:
     """It scaled inputs in a straight line, and left outputs as they were."""
     new: list[Array] = []
-    for layer in nn.leaves(net):
-        if isinstance(layer, nn.Units):
+    for layer in [layer for branch in networks.branches(net) for layer in branch.layers]:
+        if isinstance(layer, layers.Units):
             new += [np.array(1.0)]
-        elif isinstance(layer, nn.Scale):
+        elif isinstance(layer, layers.Scale):
             new += [np.ones_like(layer.constants[0]), np.zeros_like(layer.constants[1])]
-        elif isinstance(layer, nn.Standardise):
+        elif isinstance(layer, layers.Standardise):
             new, old = [*new, *old[:2], np.array(2.0**30)], old[2:]
         else:
             new, old = new + old[: len(layer.constants)], old[len(layer.constants) :]

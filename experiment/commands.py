@@ -1,28 +1,31 @@
 """What a deep chapter does when it is run: train, sweep, evaluate or play."""
 
-import functools
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import environments
-from experiment import agents, flags, runs, sweeps, terminal
-from experiment.settings import Chapter
-from nn import Function, Settings
-
-
-def main(build: Function, train: Function, act: Function, presets: Mapping[str, Settings]) -> None:
-    chapter = Chapter(build, train, act, presets)
-    terminal.command(chapter.path, functools.partial(dispatch, chapter))
+from applied.games import Player
+from applied.settings import Chapter, Settings
+from experiment import agents, flags, runs, terminal
+from experiment.progress import Progress
+from experiment.scores import closing_line
+from experiment.settings import default_task
 
 
 def dispatch(chapter: Chapter, parser: terminal.Parser) -> None:
     flags.add_flags(parser, chapter)
     command, given = flags.parse(parser, chapter, sys.argv[1:])
-    if command.resume and (command.resume / "sweep.json").exists():
-        sweeps.resume(chapter, command.resume)
-    elif command.sweep or command.seeds:
-        sweeps.start(chapter, parser, command, given)
+    if (
+        command.sweep
+        or command.seeds
+        or (command.resume and (command.resume / "sweep.json").exists())
+    ):
+        from experiment import sweeps
+
+        if command.resume:
+            sweeps.resume(chapter, command.resume)
+        else:
+            sweeps.start(chapter, parser, command, given)
     elif command.evaluate or command.play:
         show_agent(chapter, command, given)
     else:
@@ -33,20 +36,20 @@ def dispatch(chapter: Chapter, parser: terminal.Parser) -> None:
 def show_agent(chapter: Chapter, command: Any, given: Settings) -> None:
     source = command.evaluate or command.play
     if source is True:  # the flag came with no path
-        source = agents.pretrained(chapter, (chapter.first | given)["env"])
+        source = agents.pretrained(chapter, (default_task(chapter) | given)["env"])
     saved, settings = agents.open_run(chapter, source, given)
-    runs.seed_globals(settings["seed"])
+    runs.seed_globals(seed := settings["seed"])
     env, net = agents.make_agent(chapter, settings, saved)
-    episodes = 1 if command.play else agents.usual_episodes(env)
-    games = dict(episodes=episodes if command.episodes is None else command.episodes)
-    games["seed"] = settings["seed"]
     if command.play:
         from experiment import playback
 
-        scores = playback.record(env, net, chapter.act, command.gif, **games)
-        print(f"protocol     {environments.protocol(env)}")
-    else:
-        agents.describe(env, net)
-        scores = agents.evaluate(env, net, chapter.act, **games)
-        agents.verdict(scores, agents.random_scores(env))
-    print(agents.closing_line(scores))
+        episodes = command.episodes or 1
+        scores = playback.record(env, net, chapter.act, command.gif, episodes=episodes, seed=seed)
+        print(f"protocol     {environments.protocol(env)}\n{closing_line(scores)}")
+        return
+    with Progress() as progress:
+        agents.describe(env, net, progress)
+        player = Player(env, chapter.act)
+        scores = agents.closing_games(player, net, seed, progress, command.episodes)
+        progress.status = lambda: "scoring random play"
+        agents.verdict(scores, player.stuck, agents.random_scores(env), progress)

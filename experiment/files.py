@@ -9,7 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-Writer = Callable[[IO[bytes]], object]
+from nn import BadInput
+
+type Writer = Callable[[IO[bytes]], object]
+
+
+class CannotWrite(OSError):
+    """The message names the file, the cause and the remedy."""
 
 
 def replace(path: Path, write: Writer) -> None:
@@ -23,7 +29,7 @@ def replace(path: Path, write: Writer) -> None:
         partial.replace(path)
     except OSError as error:
         advice = "free some space, close the file, or choose another place"
-        raise OSError(f"cannot write {path} ({error.strerror}): {advice}") from error
+        raise CannotWrite(f"cannot write {path} ({error.strerror}): {advice}") from error
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -53,8 +59,8 @@ def claim_folder(out: Path | None, stem: str) -> Path:
             continue
         except OSError as error:
             advice = "choose another folder with --out"
-            raise ValueError(f"cannot make {folder} ({error.strerror}): {advice}") from error
-    raise ValueError(f"{out} is taken: choose another --out, or go on from there with --resume")
+            raise BadInput(f"cannot make {folder} ({error.strerror}): {advice}") from error
+    raise BadInput(f"{out} is taken: choose another --out, or go on from there with --resume")
 
 
 @contextlib.contextmanager
@@ -70,9 +76,11 @@ def locked(folder: Path) -> Iterator[None]:
                 import fcntl
 
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             advice = "let it end, or add --out DIR to go on in another folder"
-            raise ValueError(f"another run is using {folder}: {advice}") from None
+            raise BadInput(f"another run is using {folder}: {advice}") from None
+        except OSError:
+            pass  # some network drives have no locks, which is no reason not to train
         yield
 
 

@@ -1,23 +1,55 @@
-"""A deep chapter's command line: each keyword of its `build` and `train` becomes a flag."""
+"""A deep chapter's command line. Each keyword of its loop and of its calls becomes a flag."""
 
 import argparse
 import functools
 import inspect
 import re
+import sys
 import typing
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import nn
-from experiment.settings import Chapter, keywords, show
+import environments
+from applied.checks import check
+from applied.driver import Driver
+from applied.settings import Chapter, Settings
+from experiment.settings import additions, defaults, show
 from experiment.terminal import Parser, flag, whole
-from nn import Settings
+from nn import BadInput
 
-MAX_RUNS = 1000  # in one sweep
+FIRST = "env", "plain", "steps", "seed"  # the settings that --help shows at its top
+
+
+def common(
+    env: str,  # a Gymnasium id, module:Id, or a short name such as Pong
+    plain: bool,  # the chapter alone, with its own numbers and no additions
+    optimizer: str,  # rmsprop, adam or sgd
+) -> None:
+    """The settings that every script has."""
 
 
 def add_flags(parser: Parser, chapter: Chapter) -> None:
+    calls, lesson = chapter.calls, chapter.lesson
+    owners = [common, environments.make, calls.build, calls.train]
+    owners += [*calls.functions(lesson), lesson.main, Driver]
+    kinds, hints = dict[str, Any](), dict[str, str]()
+    for owner in reversed(owners):
+        kinds |= typing.get_type_hints(owner)
+        if {"-h", "--help"} & {*sys.argv}:  # a keyword's help is the comment beside it
+            hints |= dict(re.findall(r"\n +(\w+)(?:: |=).*?  # (.+)", inspect.getsource(owner)))
+    waiting = defaults(chapter)
+
+    def add_settings(group: Any, names: Any) -> None:
+        for name in names:
+            default = waiting.pop(name)
+            shown = "" if default in (None, False, ()) else f" ({show(default)})"
+            hint = (hints.get(name, "") + shown).replace("%", "%%")
+            how = reader(kinds.get(name) or type_of(default))
+            how |= {"type": str.lower, "metavar": "NAME"} if name == "optimizer" else {}
+            group.add_argument(flag(name), **how, default=argparse.SUPPRESS, help=hint)
+
+    add_settings(parser, FIRST)
     add, mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--minutes", type=float, metavar="M", help="stop training after this long")
     add("--out", type=Path, metavar="DIR", help="the run folder (a new one under runs/)")
@@ -29,34 +61,27 @@ def add_flags(parser: Parser, chapter: Chapter) -> None:
     add("--episodes", type=whole, metavar="N", help="games in the closing score (20; Atari 10)")
     add("--sweep", action="append", metavar="NAME=A,B", help="a run for each value, and one plot")
     add("--seeds", type=whole, metavar="N", help="a run for each of N seeds, from --seed up")
-    group = parser.add_argument_group("settings (a task's preset may replace these defaults)")
-    waiting = dict(chapter.defaults)
-    for function in chapter.owners:
-        hints = dict(re.findall(r"(\w+)(?:: |=).*,  # (.+)", inspect.getsource(function)))
-        kinds = typing.get_type_hints(function)
-        for name in [name for name in keywords(function) if name in waiting]:
-            default = waiting.pop(name)
-            shown = "" if default in (None, False, (), "") else f" ({show(default)})"
-            hint = (hints.get(name, "") + shown).replace("%", "%%")
-            how = reader(kinds.get(name) or type_of(default))
-            group.add_argument(flag(name), **how, default=argparse.SUPPRESS, help=hint)
+    added = additions(chapter)
+    title = "settings (the chapter's own are shown; a task's preset may replace them)"
+    add_settings(parser.add_argument_group(title), [x for x in waiting if x not in added])
+    title = "additions (the course has none of these; presets turn them on)"
+    add_settings(parser.add_argument_group(title), added)
 
 
 def parse(parser: Parser, chapter: Chapter, words: list[str]) -> tuple[Any, Settings]:
     """What to do, and the settings that were given as flags."""
     command = parser.parse_args(words)
-    given = {name: value for name, value in vars(command).items() if name in chapter.defaults}
-    nn.check_real(1, MAX_RUNS, seeds=command.seeds)
+    known = defaults(chapter)
+    given = {name: value for name, value in vars(command).items() if name in known}
+    check(seeds=command.seeds, episodes=command.episodes)
     if command.gif and not command.play:
-        raise ValueError("--gif goes with --play: add --play")
+        raise BadInput("--gif goes with --play: add --play")
     if (command.sweep or command.seeds) and (command.resume or command.evaluate or command.play):
-        raise ValueError("a sweep starts new runs: leave out --resume, --evaluate and --play")
+        raise BadInput("a sweep starts new runs: leave out --resume, --evaluate and --play")
     training = [name for name in given if name not in ("env", "seed", "sticky")]
     training += [name for name in ("out", "minutes") if getattr(command, name)]
     if training and (command.evaluate or command.play):
-        raise ValueError(
-            f"{flag(training[0])} is for training, not for a saved agent: leave it out"
-        )
+        raise BadInput(f"{flag(training[0])} is for training, not for a saved agent: leave it out")
     return command, given
 
 

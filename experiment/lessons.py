@@ -1,63 +1,68 @@
-"""--lesson and --exercise: a chapter's Part 1 as a file of its own, cut from the real one."""
+"""--lesson and --exercise: a chapter as homework, cut from the real file."""
 
 import ast
 import re
 import textwrap
 from pathlib import Path
+from typing import Any
 
 from experiment import files, terminal
+from nn import BadInput
 
 CHECKS = Path(__file__).with_name("checks")
-ONE_THREAD = """import os
-
-# Products this small run far faster on one thread, and NumPy reads that setting as it is imported.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-"""
+GIVEN = "nn_given"  # nn.py, solved, for the deep exercises: nn.py itself may be an exercise too
 
 
-def main(script: Path, parser: terminal.Parser) -> None:
-    given = vars(parser.parse_known_args()[0])
-    if len(given) != 1 or parser.parse_known_args()[1]:
-        raise ValueError("--lesson DIR or --exercise DIR stands alone: leave the other flags out")
-    ((kind, name),) = given.items()
-    folder, texts = Path(name), {script.name: lesson(script)}
+def main(chapter: str, names: dict[str, Any], parser: terminal.Parser) -> None:
+    given, others = parser.parse_known_args()
+    if len(vars(given)) != 1 or others:
+        raise BadInput("--lesson and --exercise each stand alone: leave the other flags out")
+    ((kind, place),) = vars(given).items()
+    if place is None:
+        names["main"]()
+        return
+    script, folder = Path(names["__file__"]), Path(place)
     if kind == "exercise":
-        checks = (CHECKS / f"check_{script.name}").read_text("utf-8")
-        texts[script.name] = exercise(texts[script.name], checks)
-        tools = (CHECKS / "tools.py").read_text("utf-8")
-        texts[f"test_{script.name}"] = re.sub(
-            r"from tools import .*\n", "", tools + "\n\n" + checks
+        texts, then = (
+            exercise_files(chapter, script),
+            "fill in the gaps, check them with pytest, and",
         )
-    if "\nimport nn\n" in texts[script.name] and not (folder / "nn.py").exists():
-        texts["nn.py"] = lesson(terminal.ROOT / "nn.py")
+    else:
+        texts, then = {script.name: script.read_text("utf-8")}, "you can"
+    if "nn" in names:
+        solved = Path(names["nn"].__file__).read_text("utf-8")
+        helper = f"{GIVEN}.py" if kind == "exercise" else "nn.py"
+        texts |= {} if (folder / helper).exists() else {helper: solved}
     if taken := [name for name in texts if (folder / name).exists()]:
-        raise ValueError(f"{folder / taken[0]} exists, and may be your work: name another folder")
+        raise BadInput(f"{folder / taken[0]} exists, and may be your work: name another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise ValueError(f"cannot make {folder} ({error.strerror}): name another folder") from error
+        raise BadInput(f"cannot make {folder} ({error.strerror}): name another folder") from error
     for name, text in texts.items():
         files.write_text(folder / name, text)
-    then = (
-        "fill in the gaps, and check them with: pytest"
-        if kind == "exercise"
-        else f"run: python {script.name}"
-    )
-    print(f"wrote {', '.join(texts)} in {folder}. In that folder, {then}")
+    print(f"wrote {', '.join(texts)} in {folder}. There, {then} run: python {script.name}")
 
 
-def lesson(script: Path) -> str:
-    """Part 1, under the first paragraph of the docstring, and a call of its `main`."""
-    part_1 = script.read_text("utf-8").partition("\n# Part 2")[0]
-    _, about, code = part_1.split('"""', 2)
-    code = re.sub(r"\n# Part 1.*\n", "", code).strip()
-    threads = ONE_THREAD + "\n" if "\nimport nn\n" in code else ""
-    about = about.partition("\n\n")[0]
-    about += "\n" if "\n" in about else ""
-    return f'"""{about}"""\n\n{threads}{code}\n\n\nif __name__ == "__main__":\n    main()\n'
+def exercise_files(chapter: str, script: Path) -> dict[str, str]:
+    """The chapter with gaps, which always runs its own `main`, and its checks."""
+    checks = (CHECKS / f"check_{chapter}.py").read_text("utf-8")
+    lesson = script.read_text("utf-8").partition("# The lesson ends here")[0]
+    lesson = lesson.replace("import sys\n", "") if "sys." not in lesson else lesson
+    lesson = with_gaps(lesson.replace("TYPE_CHECKING, ", ""), checks)
+    lesson += 'if __name__ == "__main__":\n    main()\n'
+    checks = re.sub(r"from tools import (\([^)]*\)|.*)\n", "", checks)
+    checks = (CHECKS / "tools.py").read_text("utf-8") + "\n\n" + checks
+    if script.stem != chapter:
+        checks = checks.replace(f"\nimport {chapter}\n", f"\nimport {script.stem} as {chapter}\n")
+    texts = {script.name: lesson, f"test_{script.name}": checks}
+    for name, text in texts.items() if chapter != "nn" else ():
+        text = text.replace("\nimport nn\n", f"\nimport {GIVEN} as nn\n")
+        texts[name] = text.replace("\nfrom nn import", f"\nfrom {GIVEN} import")
+    return texts
 
 
-def exercise(text: str, checks: str) -> str:
+def with_gaps(text: str, checks: str) -> str:
     """Empty each function that has a check, and leave the check's docstring as its instructions."""
     tests = [node for node in ast.parse(checks).body if isinstance(node, ast.FunctionDef)]
     tasks = {test.name.removeprefix("test_"): ast.get_docstring(test) or "" for test in tests}

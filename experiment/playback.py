@@ -14,9 +14,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 import environments
 import nn
+from applied import networks
+from applied.door import Function
 from experiment import agents, screen
 from experiment.plots import BLUE, ORANGE
-from nn import Array, Function
+from nn import Array
 
 HEIGHT, PANEL_WIDTH, MARGIN = 420, 280, 12  # pixels
 
@@ -97,8 +99,8 @@ def attention(net: nn.Sequential, observation: Array, n_actions: int) -> Array:
 
     The gradient alone is noise wherever nothing is, and the inputs are 0 on the background.
     """
-    x, trace = np.asarray(observation[None], net.input_type), []
-    for layer in nn.leaves(nn.actor_of(net)):
+    x, trace = np.asarray(observation[None], net.dtype), []
+    for layer in networks.branches(net)[0].layers:
         y, cache = layer.forward(x)
         trace.append((layer, x, cache))
         x = y
@@ -136,7 +138,7 @@ def agent_picture(
 ) -> Image.Image:
     """The game; beside it the network's input, and a bar per action with the chosen one orange."""
     x, ours = np.asarray(observation), isinstance(net, nn.Sequential)
-    looks = ours and bool(names) and nn.kind_of(env) in ("image", "Atari")
+    looks = ours and bool(names) and environments.kind_of(env) in ("image", "Atari")
     game = game_picture(env, attention(net, x, len(names)) if looks else None)
     picture = Image.new("RGB", (game.width + PANEL_WIDTH, HEIGHT), "white")
     picture.paste(game, (0, (HEIGHT - game.height) // 2))
@@ -145,7 +147,7 @@ def agent_picture(
     write(picture, left, 8, f"score {score:g}{key}")
     write(picture, left, 34, "what it sees")
     if x.ndim > 1:
-        planes_last = np.moveaxis(x, 0, 2) if nn.planes_first(env) else x
+        planes_last = np.moveaxis(x, 0, 2) if environments.planes_first(env) else x
         view = trail(planes_last, env.metadata.get("frames", 1))
         zoom = min(160 / view.height, width / view.width)
         size = round(view.width * zoom), round(view.height * zoom)

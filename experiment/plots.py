@@ -1,5 +1,11 @@
 """Learning curves: of one run, and of several side by side."""
 
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from experiment import files
-from nn import Array
+from nn import Array, BadInput
 
 BLUE, ORANGE = "#0072b2", "#e69f00"
 COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", "#d55e00", "#56b4e9"  # safe for the colour-blind
@@ -20,14 +26,18 @@ def curve(title: str, games: Array, stats: Mapping[str, Any], lines: Mapping[str
     height, ratios = 4 + 1.2 * len(stats), [2.6] + [1] * len(stats)
     figure = Figure(figsize=(7.5, height))
     figure.subplots_adjust(0.13, 0.55 / height, 0.96, 1 - 0.75 / height, hspace=0.15)
-    figure.suptitle(f"{title}: the score should rise", y=1 - 0.1 / height)
+    figure.suptitle(title, y=1 - 0.1 / height)
     top, *others = figure.subplots(
         len(ratios), sharex=True, squeeze=False, height_ratios=ratios
     ).flat
     steps, scores = games[:, 0], games[:, 2]
     mean, window = recent_mean(scores)
-    top.plot(steps, scores, ".", color=BLUE, alpha=0.35, markersize=4, label="a training game")
-    top.plot(steps, mean, color=ORANGE, linewidth=2, label=f"mean of the last {window}")
+    shown = slice(None, None, 1 + len(steps) // 5000)  # more dots would only hide each other
+    dots: Any = dict(color=BLUE, alpha=0.35, markersize=4, label="a training game")
+    top.plot(steps[shown], scores[shown], ".", **dots)
+    top.plot(
+        steps[shown], mean[shown], color=ORANGE, linewidth=2, label=f"mean of the last {window}"
+    )
     for (name, score), dashes in zip(lines.items(), ("--", ":"), strict=False):
         if score is not None:
             top.axhline(score, color="dimgrey", linestyle=dashes, label=f"{name}, {score:,.5g}")
@@ -40,26 +50,31 @@ def curve(title: str, games: Array, stats: Mapping[str, Any], lines: Mapping[str
     return figure
 
 
-def comparison(title: str, curves: Mapping[str, list[Array]]) -> Any:
-    """For each label, from its runs' games: their mean, in a band from the worst to the best."""
+def comparison(title: str, curves: Mapping[str, list[Array]], along: str) -> Any:
+    """For each label, from each seed's rows of (x, score): a mean, and a band."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 5), layout="constrained")
     axes = figure.subplots()
     for i, (label, runs) in enumerate(curves.items()):
-        runs = [games for games in runs if len(games)]
-        if runs:
+        if runs := [games for games in runs if len(games)]:
             x = np.linspace(min(g[0, 0] for g in runs), max(g[-1, 0] for g in runs), 300)
             # A run that stopped early holds its last value, so the mean is always over all seeds.
-            y = np.array([np.interp(x, games[:, 0], recent_mean(games[:, 2])[0]) for games in runs])
-            colour, dashes = COLOURS[i % 6], ["-", "--", ":"][i // 6 % 3]
-            axes.plot(x, y.mean(axis=0), dashes, color=colour, label=f"{label} (n = {len(runs)})")
-            axes.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.2, linewidth=0)
+            y = np.array([np.interp(x, games[:, 0], recent_mean(games[:, 1])[0]) for games in runs])
+            style = dict(color=COLOURS[i % 6], linestyle=["-", "--", ":"][i // 6 % 3])
+            band(axes, x, y, label=f"{label} (n = {len(runs)})", **style)
     if axes.lines:
         figure.legend(loc="outside lower center", ncols=2, title="mean, and worst to best seed")
-    axes.set(title=f"{title}: which rises sooner, and higher?", ylabel="score of recent games")
+    axes.set(title=title, ylabel="score of recent games")
     label_steps(axes)
+    axes.set_xlabel(along)
     return figure
+
+
+def band(axes: Any, x: Array, y: Array, **style: Any) -> None:
+    """The mean of y[seed, point], in a band from the worst seed to the best."""
+    colour = axes.plot(x, y.mean(axis=0), **style)[0].get_color()
+    axes.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.2, linewidth=0)
 
 
 def label_steps(axes: Any) -> None:
@@ -79,5 +94,47 @@ def recent_mean(scores: Array) -> tuple[Array, int]:
     return (total[count] - total[np.maximum(count - window, 0)]) / np.minimum(count, window), window
 
 
+def format_of(path: Path) -> str:
+    suffix = path.suffix.lower().removeprefix(".") or "png"
+    if suffix not in ("png", "pdf", "svg", "eps", "jpg", "jpeg", "webp", "tif", "tiff"):
+        raise BadInput(f"cannot draw into {path}: end its name in .png, .pdf or .svg")
+    return suffix
+
+
 def save(figure: Any, path: Path) -> None:
-    files.replace(path, lambda file: figure.savefig(file, format="png"))
+    files.replace(path, lambda file: figure.savefig(file, format=format_of(path)))
+
+
+class Painter:
+    """Draws a run's curve in a process of its own, while the run goes on.
+
+    Importing matplotlib and drawing take longer than learning CartPole does.
+    """
+
+    def __init__(self) -> None:
+        folder = Path(__file__).resolve().parent.parent
+        command = [sys.executable, "-m", __name__]
+        self.process: Any = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.PIPE, start_new_session=True
+        )
+
+    def draw(self, path: Path, *arguments: Any) -> None:
+        with files.warning_only():
+            pickle.dump((path.resolve(), arguments), self.process.stdin)
+            self.process.stdin.flush()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+        self.process.wait()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    curve("", np.ones((1, 3)), {}, {}).draw_without_rendering()  # load all that it will need
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            target, parts = pickle.load(sys.stdin.buffer)
+            with files.warning_only():
+                save(curve(*parts), target)
+    os._exit(0)  # nothing is left to write, and tidying up would keep the run waiting

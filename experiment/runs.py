@@ -8,10 +8,8 @@ import math
 import platform
 import random
 import re
-import shutil
 import signal
 import sys
-import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,11 +20,17 @@ from typing import Any
 import numpy as np
 
 import environments
-import nn
-from experiment import agents, files, plots, terminal
+from applied import wrapper_state
+from applied.checks import check
+from applied.games import Player
+from applied.judge import Kept
+from applied.settings import Chapter, Settings
+from experiment import agents, files, plots
 from experiment.checkpoints import Checkpoint, plain
-from experiment.settings import Chapter, choose, name_of, pick, show
-from nn import Settings
+from experiment.progress import Progress
+from experiment.scores import score_text
+from experiment.settings import chapter_of, choose, differences, in_use, name_of, show
+from nn import BadInput
 
 SAVE_EVERY = 15.0  # seconds
 
@@ -39,26 +43,24 @@ def run(
     minutes: float | None = None,
     episodes: int | None = None,
     **given: Any,
-) -> "Run":
+) -> Run:
     """A chapter's command as a call, with its flags as keywords. `env` may also be a function."""
-    nn.check_real(1e-6, minutes=minutes)
-    nn.check_whole(1, 1_000_000, episodes=1 if episodes is None else episodes)
-    chapter = module if isinstance(module, Chapter) else Chapter.of(vars(module))
+    check(minutes=minutes, episodes=episodes)
+    chapter = module if isinstance(module, Chapter) else chapter_of(module)
     if resume:
         saved, settings = agents.open_run(chapter, Path(resume), given)
     else:
         saved, settings = None, choose(chapter, given)
     seed_globals(settings["seed"])
-    result = Run(chapter, settings, saved, Path(out) if out else None, minutes)
-    with result.lock:
-        result.train()
+    with Progress() as progress, contextlib.ExitStack() as at_the_end:
+        result = Run(chapter, settings, saved, Path(out) if out else None, minutes, progress)
+        result.train(at_the_end)
         result.score(episodes)
     return result
 
 
 def seed_globals(seed: int) -> None:
     """For tasks that draw from `random` or `np.random`, and not from their own np_random."""
-    nn.check_whole(0, seed=seed)
     random.seed(int(seed))
     np.random.seed(seed % 2**32)  # noqa: NPY002
 
@@ -73,10 +75,12 @@ class Run:
         saved: Checkpoint | None,
         out: Path | None,
         minutes: float | None,
+        progress: Progress,
     ) -> None:
         self.chapter, self.settings, self.out, self.minutes = chapter, settings, out, minutes
-        self.env, self.net = agents.make_agent(chapter, settings, saved)
-        self.optimizer = nn.OPTIMIZERS[settings["optimizer"]](self.net.params)
+        self.env, self.net = agents.make_agent(chapter, settings, saved, minutes and 3 * minutes)
+        self.optimizer = chapter.optimizer(settings["optimizer"], self.net.params)
+        self.kept, self.progress, self.dropped = Kept(), progress, list[str]()
         self.step, self.seconds = (saved.step, saved.seconds) if saved else (0, 0.0)
         self.games: list[Sequence[float]] = []  # rows of (step, seconds, score)
         self.stats: dict[str, list[Sequence[float]]] = {}  # rows of (step, value)
@@ -84,7 +88,7 @@ class Run:
         self.in_place = saved.path.parent if saved and not out else None
         self.folder, self.facts = Path(), dict[str, float]()
         self.name = environments.labels(self.env)[0]
-        self.begun, self.interrupted, self.lock = False, False, contextlib.ExitStack()
+        self.begun = self.interrupted = False
         if saved:
             self.resume(saved)
 
@@ -94,103 +98,104 @@ class Run:
 
     @functools.cached_property
     def by_chance(self) -> list[float]:
-        return agents.random_scores(self.env)
+        return agents.random_scores(agents.env_maker(self.chapter, self.settings)())
 
     def resume(self, saved: Checkpoint) -> None:
         before = saved.settings
         if isinstance(self.settings["env"], str):
             own = choose(self.chapter, {}, before)
             if any(own[name] != self.settings[name] for name in ("env", "sticky")):
-                raise ValueError(
-                    f"{saved.path} is a run on another task: leave out --env, --sticky"
-                )
+                raise BadInput(f"{saved.path} is a run on another task: leave out --env, --sticky")
         unscored = self.in_place and not read_summary(self.in_place).get("eval_scores")
         if saved.step >= self.settings["steps"] and not unscored:
-            raise ValueError(f"{saved.path} is at step {saved.step:,} already: raise --steps")
+            raise BadInput(f"{saved.path} is at step {saved.step:,} already: raise --steps")
         if self.in_place and saved.path.name != "checkpoint.npz":
-            raise ValueError(f"{saved.path} is not in a run folder of its own: add --out DIR")
-        self.net.kept = self.net.params.copy()
-        for group, targets in ("latest", [self.net.params]), ("optimizer", self.optimizer.state):
+            raise BadInput(f"{saved.path} is not in a run folder of its own: add --out DIR")
+        self.kept = Kept(self.net.params.copy(), self.net.params.copy(), saved.named("wrappers"))
+        for group, targets in ("latest", [self.kept.latest]), ("optimizer", self.optimizer.state):
             if saved.group(group):  # shipped agents are weights only
-                saved.restore(saved.group(group), targets)
+                saved.restore(saved.group(group), targets)  # type: ignore[arg-type]
         self.games = saved.arrays["games"].tolist()
-        stats = {name: rows for name, rows in saved.arrays.items() if name.startswith("stats/")}
-        self.stats = {name.removeprefix("stats/"): rows.tolist() for name, rows in stats.items()}
+        self.stats = {name: rows.tolist() for name, rows in saved.named("stats").items()}
+        self.dropped = [f"{x}={show(before[x])}" for x in before if x not in self.settings]
 
-    def train(self) -> None:
-        options = pick(self.settings, self.chapter.train) | {"start": self.step, "log": self.log}
-        options |= {"minutes": self.minutes} if self.minutes else {}
-        make = functools.partial(agents.make_env, self.settings, self.chapter.first.get("wrapper"))
-        try:
-            with on_stop_signals(self.interrupt):
+    def train(self, at_the_end: contextlib.ExitStack) -> None:
+        options = in_use(self.chapter, self.settings, self.chapter.train_names)
+        options |= dict(start=self.step, log=self.log, minutes=self.minutes, kept=self.kept)
+        make = agents.env_maker(self.chapter, self.settings)
+        self.at_the_end = at_the_end
+        with on_stop_signals(self.interrupt):
+            try:
                 self.chapter.train(make, self.net, self.optimizer, **options)
-        except FloatingPointError as error:
-            if np.isfinite(self.net.params).all():  # the driver has put the best agent back
-                self.net.latest = None
-                self.optimizer = type(self.optimizer)(self.net.params)
                 self.save()
-            error.add_note(f"{self.folder} keeps the last good checkpoint")
-            raise
-        except BaseException as error:
-            if self.begun:
-                self.save()
-                error.add_note(self.how_to_go_on())
-            raise
-        self.save()
-        self.show_progress(end="\n")
-        if self.interrupted:
-            print(self.how_to_go_on())
-            raise KeyboardInterrupt
+            except FloatingPointError as error:
+                if np.isfinite(self.net.params).all():  # the driver has put the best agent back
+                    self.kept.latest = None
+                    self.optimizer = type(self.optimizer)(self.net.params)
+                    self.save()
+                error.add_note(f"{self.folder} keeps the last good checkpoint")
+                raise
+            except BaseException as error:
+                if self.begun:
+                    self.save()
+                    command = command_line(self.chapter, "--resume", self.folder)
+                    error.add_note(f"saved at step {self.step:,}. To go on: {command}")
+                    if isinstance(error, KeyboardInterrupt):
+                        self.progress.say(error.__notes__[-1])
+                raise
 
     def score(self, episodes: int | None) -> None:
+        progress, player = self.progress, Player(self.env, self.chapter.act)
         try:
-            self.draw()
             if self.step < self.settings["steps"]:
-                timed = self.seconds - self.first_seconds >= 60 * (self.minutes or math.inf)
-                goal = self.settings.get("stop_at")
-                solved = f"the agent averages {goal} (--stop-at none goes on)"
-                print(f"stopped      {'time is up' if timed else solved}")
+                timed = time.monotonic() - self.began_at >= 0.9 * 60 * (self.minutes or math.inf)
+                solved = f"the agent averages {self.settings['stop_at']} (--stop-at none goes on)"
+                progress.say("stopped", "time is up" if timed else solved)
             curve = self.folder / "curve.png"
-            print(f"trained      {self.step:,} steps in {self.seconds:.1f} s; see {curve}")
-            agent, seed = (self.env, self.net, self.chapter.act), self.settings["seed"]
-            episodes = episodes or agents.usual_episodes(self.env)
-            self.eval_scores = agents.evaluate(*agent, episodes=episodes, seed=seed)
+            progress.say("trained", f"{self.step:,} steps in {self.seconds:.1f} s; see {curve}")
+            progress.status = lambda: "scoring random play"
+            self.draw()
+            wrapper_state.restore(self.env, self.kept.state)
+            seconds = self.minutes and max(6 * self.minutes, 5)
+            self.eval_scores = agents.closing_games(
+                player, self.net, self.settings["seed"], progress, episodes, seconds
+            )
         except KeyboardInterrupt:
             command = command_line(self.chapter, "--evaluate", self.folder)
-            print(f"the agent is trained and saved. To score it: {command}")
+            progress.say(f"the agent is trained and saved. To score it: {command}")
             raise
         self.summarise()
-        agents.verdict(self.eval_scores, self.by_chance)
-        print(agents.closing_line(self.eval_scores))
+        agents.verdict(self.eval_scores, player.stuck, self.by_chance, progress)
 
     def interrupt(self, number: int, frame: object) -> None:
-        if not self.begun or (self.interrupted and number == signal.SIGINT):
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the last trial
-        self.interrupted = True
+        """The first signal stops training. Any more would only cut the saving short."""
+        if not self.interrupted:
+            self.interrupted = True
+            raise KeyboardInterrupt
 
     def begin(self, facts: Settings) -> None:
         """At the first call of `log`, `train` has accepted its settings: now take the folder."""
-        stem = f"{self.chapter.path.stem}-{self.name}"
+        stem, progress = f"{self.chapter.path.stem}-{self.name}", self.progress
         self.folder, self.facts = self.in_place or files.claim_folder(self.out, stem), facts
-        self.lock.enter_context(files.locked(self.folder))
+        self.at_the_end.enter_context(files.locked(self.folder))
+        self.painter = self.at_the_end.enter_context(contextlib.closing(plots.Painter()))
         self.save()
-        self.first_step, self.first_seconds, self.begun = self.step, self.seconds, True
-        agents.describe(self.env, self.net)
-        shown = pick(self.settings, self.chapter.build) | pick(self.settings, self.chapter.train)
-        shown = {"optimizer": self.settings["optimizer"], **shown}
-        words = " ".join(f"{name}={show(value)}" for name, value in shown.items())
-        lines = textwrap.wrap(words, 66, break_on_hyphens=False)
-        print("settings    ", "\n             ".join(lines))
-        for name, value in facts.items():
-            print(f"{name.replace('_', ' '):<12} {value:,.0f}")
-        print(f"run folder   {self.folder}")
+        self.first_step, self.first_seconds = self.step, self.seconds
+        self.began_at, self.begun, self.next_stats = time.monotonic(), True, self.step
         chores: list[Callable[[], None]] = [self.save, self.draw]
         self.due = dict.fromkeys(chores, self.seconds + SAVE_EVERY)
-        self.pause = 0.2 if is_live() else 10.0
-        self.next_line, self.next_stats = self.seconds + self.pause, self.step
-        self.began_at = time.monotonic()
+        agents.describe(self.env, self.net, progress)
+        added, changed = differences(self.chapter, self.settings)
+        progress.say_all("additions", added or ["none"])
+        progress.say_all("settings", ["the chapter's own" + ", but" * bool(changed), *changed])
+        if self.dropped:
+            progress.say_all("dropped", [*self.dropped, "(these settings no longer exist)"])
+        for name, value in facts.items():
+            progress.say(name.replace("_", " "), f"{value:,.0f}")
+        progress.say("run folder", str(self.folder))
+        progress.status = self.status
 
-    def log(self, step: int, score: float | None = None, **stats: float) -> bool:
+    def log(self, step: int, score: float | None = None, **stats: float) -> None:
         if not self.begun:
             self.begin(stats)
         self.step, self.seconds = step, self.first_seconds + time.monotonic() - self.began_at
@@ -200,50 +205,40 @@ class Run:
             self.next_stats = step + step // 500  # ever further apart, so that memory stays flat
             for name, value in stats.items():
                 self.stats.setdefault(name, []).append((step, value))
-        if self.seconds >= self.next_line:
-            self.next_line = self.seconds + self.pause
-            self.show_progress()
         for chore, due in self.due.items():
-            if self.seconds >= due or (self.interrupted and chore == self.save):
+            if self.seconds >= due:
                 started = time.monotonic()
                 with files.warning_only():  # the disk may have room again by the next time
                     chore()
                 cost = time.monotonic() - started  # and each may take 1% of the run
                 self.due[chore] = self.seconds + max(SAVE_EVERY, 100 * cost)
-        return self.interrupted
 
-    def show_progress(self, end: str = "") -> None:
-        total, spent = max(self.settings["steps"], self.step), self.seconds - self.first_seconds
+    def status(self) -> str:
+        total, spent = max(self.settings["steps"], self.step), time.monotonic() - self.began_at
         speed = (self.step - self.first_step) / max(spent, 1e-9)
         allowed = max(60 * (self.minutes or math.inf) - spent, 0)
         left = round(min((total - self.step) / max(speed, 1e-3), allowed))
         recent = [score for _, _, score in self.games[-10:]]
-        score = terminal.score_text(sum(recent) / len(recent)) if recent else "-"
-        line = (
+        score = score_text(sum(recent) / len(recent)) if recent else "-"
+        return (
             f"[{'#' * (10 * self.step // total):<10}] {self.step:,}/{total:,}  {speed:,.0f} steps/s"
             f"  score {score}  {left // 60}:{left % 60:02} left"
         )
-        width = shutil.get_terminal_size().columns - 3  # room for the ^C that a terminal echoes
-        text = "\r" + line[:width].ljust(width) + end if is_live() else line + "\n"
-        try:
-            print(text, end="", flush=True)
-        except OSError:  # the terminal is closed, or the pipe
-            terminal.silence()
-            self.interrupted = True
 
     def save(self) -> None:
         """Write the checkpoint, then the files that are made from it."""
-        net = self.net
-        latest = net.params if net.latest is None else net.latest
+        net, kept = self.net, self.kept
+        latest = net.params if kept.latest is None else kept.latest
         if not np.isfinite(latest).all():
             raise FloatingPointError("the weights turned NaN, and were not saved: lower --lr")
         groups = {
-            "weights": [net.params if net.kept is None else net.kept, *net.constants],
+            "weights": [net.params if kept.best is None else kept.best, *net.constants],
             "latest": [latest],
             "optimizer": self.optimizer.state,
         }
         arrays = {f"{name}/{i}": a for name, group in groups.items() for i, a in enumerate(group)}
         arrays |= {f"stats/{name}": np.array(rows) for name, rows in self.stats.items()}
+        arrays |= {f"wrappers/{name}": array for name, array in kept.state.items()}
         arrays["games"] = np.reshape(self.games, (-1, 3))
         header = self.chapter.path.name, self.step, self.seconds, self.saved_settings
         Checkpoint(self.folder / "checkpoint.npz", *header, arrays).save()
@@ -273,19 +268,10 @@ class Run:
 
     def draw(self) -> None:
         title = f"{self.chapter.path.name} on {self.name}, seed {self.settings['seed']}"
-        lines = {"random play": np.mean(self.by_chance), "goal": self.settings.get("stop_at")}
-        figure = plots.curve(title, np.reshape(self.games, (-1, 3)), self.stats, lines)
-        with files.warning_only():
-            plots.save(figure, self.folder / "curve.png")
-
-    def how_to_go_on(self) -> str:
-        command = command_line(self.chapter, "--resume", self.folder)
-        return f"saved at step {self.step:,}. To go on: {command}"
-
-
-def is_live() -> bool:
-    """Whether a line can be printed over: in a terminal or a notebook."""
-    return sys.stdout.isatty() or "ipykernel" in sys.modules
+        chance = np.mean(self.by_chance) if self.by_chance else None
+        lines = {"random play": chance, "goal": self.settings["stop_at"]}
+        games = np.reshape(self.games, (-1, 3))
+        self.painter.draw(self.folder / "curve.png", title, games, self.stats, lines)
 
 
 @contextlib.contextmanager
@@ -310,7 +296,7 @@ def read_summary(folder: Path) -> Settings:
     """A run's summary.json, or nothing if it has none."""
     try:
         return dict(json.loads((folder / "summary.json").read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

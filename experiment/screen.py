@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image  # Pillow comes with matplotlib
 
 from experiment import files
+from nn import BadInput
 
 GIF_FRAMES = 1000  # Pillow holds a whole GIF in memory
 
@@ -18,7 +19,7 @@ class Gif:
 
     def __init__(self, path: Path, fps: float) -> None:
         if path.suffix.lower() != ".gif" or not path.parent.is_dir():
-            raise ValueError(f"a GIF needs a name ending in .gif, in a folder that exists: {path}")
+            raise BadInput(f"a GIF needs a name ending in .gif, in a folder that exists: {path}")
         self.path, self.fps = path, fps
         self.pictures: list[Image.Image] = []
 
@@ -45,7 +46,7 @@ class Window:
 
     def __init__(self, fps: float, advice: str = "add --gif FILE to write to a file") -> None:
         if not has_screen():
-            raise ValueError(f"there is no screen for a window: {advice}")
+            raise BadInput(f"there is no screen for a window: {advice}")
         self.pygame: Any = sys.modules["pygame"]
         self.fps, self.clock = fps, self.pygame.time.Clock()
         self.held: set[str] = set()  # the names of the keys that are down

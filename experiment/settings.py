@@ -1,101 +1,59 @@
-"""The settings of a run. They go: keyword defaults < preset or checkpoint < those given."""
+"""The settings of a run: the chapter's numbers, then a preset or a checkpoint, then the flags."""
 
 import contextlib
-import dataclasses
 import difflib
-import functools
-import inspect
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import environments
-import nn
+from applied.checks import check
+from applied.settings import ADDITIONS, Chapter, Settings, keywords
 from experiment.terminal import flag
-from nn import Function, Settings
+from nn import BadInput
 
-NOT_SETTINGS = "start", "log", "minutes", "render_mode", "kind", "atari"
-
-
-def common(
-    *,
-    env: str = "",  # a Gymnasium id, module:Id, or a short name such as Pong
-    seed: int = 0,  # the same seed gives the same run
-    optimizer: Literal["rmsprop", "adam", "sgd"] = "rmsprop",  # rmsprop, adam or sgd
-) -> None:
-    """The settings that every script has."""
+NOT_FLAGS = "start", "log", "minutes", "seconds", "kept", "render_mode", "kind", "atari"
 
 
-@dataclasses.dataclass
-class Chapter:
-    """The four names by which a deep chapter is known.
-
-    The first preset is the default task. If it has a `wrapper`, that takes the bare Atari screen
-    in place of the usual frames; if it has `sticky`, short Atari names mean that.
-    """
-
-    build: Function
-    train: Function
-    act: Function
-    presets: Mapping[str, Settings]
-
-    @staticmethod
-    def of(names: Mapping[str, Any]) -> "Chapter":
-        if not names.keys() >= {"build", "train", "act", "PRESETS"}:
-            raise ValueError("give a module that has build, train, act and PRESETS, such as dqn")
-        return Chapter(names["build"], names["train"], names["act"], names["PRESETS"])
-
-    @property
-    def path(self) -> Path:
-        return Path(inspect.getfile(inspect.unwrap(self.build)))
-
-    @property
-    def first(self) -> Settings:
-        return {"env": next(iter(self.presets)), **next(iter(self.presets.values()))}
-
-    @property
-    def owners(self) -> list[Function]:
-        """The functions whose keywords are the settings."""
-        return [common, environments.make, self.build, self.train]
-
-    @functools.cached_property
-    def defaults(self) -> Settings:
-        found = {k: v for function in self.owners[::-1] for k, v in keywords(function).items()}
-        absent = ("frames", "size", "colour", "crop") if "wrapper" in self.first else ()
-        order = [name for function in self.owners for name in keywords(function)]
-        return {name: found[name] for name in order if name not in absent} | keywords(common)
+def chapter_of(module: Any) -> Chapter:
+    if not hasattr(module, "PRESETS"):
+        raise BadInput("give a deep chapter, such as dqn, or a copy of one")
+    return module.__getattr__("train").chapter
 
 
-def keywords(function: Function) -> Settings:
-    """A function's settings, with their defaults."""
-    parameters = inspect.signature(function).parameters.values()
-    found = {p.name: p.default for p in parameters if p.default is not p.empty}
-    skipped = NOT_SETTINGS if function is common else (*NOT_SETTINGS, "optimizer")
-    return {name: default for name, default in found.items() if name not in skipped}
+def default_task(chapter: Chapter) -> Settings:
+    """The first preset is the chapter's own task. If it has `sticky`, short names mean that."""
+    name, row = next(iter(chapter.calls.PRESETS.items()))
+    return {"env": name, "sticky": row.get("sticky")}
 
 
-def pick(settings: Settings, function: Function) -> Settings:
-    """The settings that a function takes, and that have an effect."""
-    names = keywords(function).keys() - unused(settings, function).keys()
-    return {name: value for name, value in settings.items() if name in names}
+def defaults(chapter: Chapter, method: str | None = None) -> Settings:
+    """Every setting that is a flag. A chapter that prepares its own frames has none for them."""
+    frames = (
+        {"sticky": None} if hasattr(chapter.calls, "preprocess") else keywords(environments.make)
+    )
+    found = {"env": default_task(chapter)["env"]} | frames | chapter.defaults(method)
+    return {name: value for name, value in found.items() if name not in NOT_FLAGS}
 
 
-def unused(settings: Settings, function: Function) -> dict[str, str]:
-    """Those that would have no effect, with the reason, as `nn.with_presets` has noted them."""
-    return dict(function.unused(settings)) if hasattr(function, "unused") else {}
+def in_use(chapter: Chapter, settings: Settings, names: Any) -> Settings:
+    """The settings of these names that have an effect."""
+    unused = chapter.unused(settings)
+    return {name: x for name, x in settings.items() if name in names and name not in unused}
 
 
 def choose(chapter: Chapter, given: Settings, saved: Settings | None = None) -> Settings:
-    defaults, before = chapter.defaults, saved or {}
-    if unknown := given.keys() - defaults.keys():
-        near = difflib.get_close_matches(min(unknown), defaults, n=1) or ["env"]
-        raise ValueError(f"there is no setting {min(unknown)}: did you mean {near[0]}?")
-    task = (chapter.first | before | given)["env"]
-    sticky = (chapter.first | before).get("sticky") if environments.is_atari_name(task) else None
+    before = saved or {}
+    known = defaults(chapter, (before | given).get("method"))
+    if unknown := given.keys() - known.keys():
+        near = difflib.get_close_matches(min(unknown), known, n=1) or ["env"]
+        raise BadInput(f"there is no setting {min(unknown)}: did you mean {near[0]}?")
+    check(**given)
+    usual = default_task(chapter) | before
+    task = (usual | given)["env"]
+    sticky = usual["sticky"] if environments.is_atari_name(task) else None
     if "-v" in str(given.get("env")):  # a full id has a protocol of its own
         sticky = None
     with contextlib.closing(environments.original(task, sticky=given.get("sticky", sticky))) as env:
-        labels, spec = environments.labels(env), env.unwrapped.spec
+        labels, spec = environments.labels(environments.as_numbers(env)), env.unwrapped.spec
     found = {"kind": before.get("kind", labels[-1]), "env": labels[0]}
     if not isinstance(task, str) or ":" in task:
         found["env"] = task
@@ -104,18 +62,35 @@ def choose(chapter: Chapter, given: Settings, saved: Settings | None = None) -> 
     elif spec and "repeat_action_probability" in spec.kwargs:
         found["sticky"] = spec.kwargs["repeat_action_probability"]
         labels = [f"sticky {labels[1]}", *labels] if found["sticky"] else labels
-    preset = nn.preset(chapter.presets, labels, (defaults | given).get("method"))
-    preset = {name: value for name, value in preset.items() if name in defaults.keys() - {"sticky"}}
-    settings = defaults | (saved or preset) | given | found
-    for name in [*keywords(environments.make), *keywords(chapter.build), "optimizer"]:
-        fixed = name in given and name in before and name not in ("seed", "sticky")
-        if fixed and show(given[name]) != show(before[name]):
-            raise ValueError(f"the checkpoint has {flag(name)} {show(before[name])}: leave it out")
-    for function in chapter.build, chapter.train:
-        for name, reason in unused(settings, function).items():
-            if name in given:
-                raise ValueError(f"{flag(name)} has no effect {reason}: leave it out")
+    row = saved or chapter.preset(labels, given.get("plain", False)) | {"sticky": None}
+    row = {name: value for name, value in row.items() if name in known or name == "atari"}
+    settings = known | row | given | found
+    fixed = {*keywords(environments.make), *chapter.build_names, "optimizer"} - {"seed", "sticky"}
+    for name in fixed & given.keys() & before.keys():
+        if show(given[name]) != show(before[name]):
+            raise BadInput(f"the checkpoint has {flag(name)} {show(before[name])}: leave it out")
+    for name, reason in chapter.unused(settings).items():
+        if name in given:
+            raise BadInput(f"{flag(name)} has no effect {reason}: leave it out")
     return settings
+
+
+def additions(chapter: Chapter) -> list[str]:
+    known, numbers = defaults(chapter), chapter.numbers()
+    return [name for name in ADDITIONS if name in known and name not in numbers]
+
+
+def differences(chapter: Chapter, settings: Settings) -> tuple[list[str], list[str]]:
+    """What a run adds to the chapter, and its other settings that are not the chapter's."""
+    own = defaults(chapter, settings.get("method"))
+    used = in_use(chapter, settings, own.keys() - {"env", "seed", "plain", "sticky"})
+    words = {
+        name: name if value is True else f"{name}={show(value)}"
+        for name, value in used.items()
+        if show(value) != show(own[name])
+    }
+    added = [words.pop(name) for name in additions(chapter) if name in words]
+    return added, list(words.values())
 
 
 def name_of(task: Any) -> str:

@@ -21,26 +21,30 @@ from typing import Any
 import numpy as np
 
 import environments
-import nn
-from experiment import files, flags, plots, runs
-from experiment.checkpoints import Checkpoint
-from experiment.settings import Chapter, choose
+from applied.checks import within
+from applied.processes import THREAD_VARIABLES
+from applied.settings import Chapter, Settings
+from experiment import files, flags, runs
+from experiment.comparing import compare
+from experiment.scores import ranking, with_error
+from experiment.settings import choose, default_task, defaults
 from experiment.terminal import Parser, flag
-from nn import Settings
+from nn import BadInput
 
+CORES = os.process_cpu_count() or 1
 FORMAT = 2
-Plan = list[Settings]  # per run: its setting (a label), seed, folder, flags and cores
+type Plan = list[Settings]  # per run: its setting (a label), seed, folder, flags and cores
 
 
 def start(chapter: Chapter, parser: Parser, command: Any, given: Settings) -> None:
     """Plan a run for each seed and each combination of values, check their flags, and go."""
     fixed = without(sys.argv[1:], "--sweep", "--seeds", "--out")
-    axes = dict(values(text, chapter.defaults, given) for text in command.sweep or ())
+    axes = dict(values(text, defaults(chapter), given) for text in command.sweep or ())
     if len(axes) < len(command.sweep or ()):
-        raise ValueError("a setting is swept twice: list all its values in one --sweep")
+        raise BadInput("a setting is swept twice: list all its values in one --sweep")
     seeds = range(given.get("seed", 0), given.get("seed", 0) + (command.seeds or 1))
     count = len(seeds) * math.prod(map(len, axes.values()))
-    nn.check_whole(1, flags.MAX_RUNS, runs_in_a_sweep=count)
+    within("the runs in a sweep", count, 1, 1000, int)
     plan: Plan = []
     for choice in itertools.product(*axes.values()):
         label, words = " ".join(text for text, _ in choice), fixed + [word for _, word in choice]
@@ -74,42 +78,40 @@ def values(text: str, defaults: Settings, given: Settings) -> tuple[str, list[tu
     name, _, rest = text.partition("=")
     name, items = name.strip(" -").replace("-", "_").lower(), re.findall(r"[^\s,;]+", rest)
     if not items or len({files.file_name(item).lower() for item in items}) < len(items):
-        raise ValueError(f"--sweep needs different values, as in lr=1e-3,1e-4, not {text!r}")
+        raise BadInput(f"--sweep needs different values, as in lr=1e-3,1e-4, not {text!r}")
     if name == "seed":
-        raise ValueError("seeds are not swept like settings: use --seeds N")
+        raise BadInput("seeds are not swept like settings: use --seeds N")
     if name not in defaults:
         near = difflib.get_close_matches(name, defaults, n=1)
         advice = f"did you mean {near[0]}?" if near else "see --help"
-        raise ValueError(f"cannot sweep {name}: {advice}")
+        raise BadInput(f"cannot sweep {name}: {advice}")
     if name in given:
-        raise ValueError(f"{flag(name)} is both given and swept: leave the flag out")
+        raise BadInput(f"{flag(name)} is both given and swept: leave the flag out")
     words = [f"{flag(name)}={item}" for item in items]
     if isinstance(defaults[name], bool):
         switches = {"true": flag(name), "false": flag(f"no_{name}")}
         if not {item.lower() for item in items} <= switches.keys():
-            raise ValueError(f"{name} is on or off: use --sweep {name}=false,true")
+            raise BadInput(f"{name} is on or off: use --sweep {name}=false,true")
         words = [switches[item.lower()] for item in items]
     return name, [(f"{name}={item}", word) for item, word in zip(items, words, strict=True)]
 
 
 def resume(chapter: Chapter, folder: Path) -> None:
     if without(sys.argv[1:], "--resume"):
-        raise ValueError(
-            "a sweep goes on as planned: give --resume alone, or resume one of its runs"
-        )
+        raise BadInput("a sweep goes on as planned: give --resume alone, or resume one of its runs")
     try:
         header = json.loads((folder / "sweep.json").read_bytes())
         version, script, plan = int(header["format"]), header["script"], header["runs"]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder}'s sweep.json is damaged: resume its runs one by one") from error
+        raise BadInput(f"{folder}'s sweep.json is damaged: resume its runs one by one") from error
     if version > FORMAT:
-        raise ValueError(f"{folder} has format {version}, and this code {FORMAT}: update the code")
+        raise BadInput(f"{folder} has format {version}, and this code {FORMAT}: update the code")
     if script != chapter.path.name:
-        raise ValueError(f"{folder} was written by {script}: open it with that script")
-    gone = {"--envs", "--hold", "--still"} - {*map(flag, chapter.defaults)}
+        raise BadInput(f"{folder} was written by {script}: open it with that script")
+    gone = {"--envs", "--hold", "--still"} - {*map(flag, defaults(chapter))}
     for run in plan:
         run["flags"] = without(run["flags"], *gone)
-        name = (chapter.first | split(run["flags"], "--env")[0])["env"]
+        name = (default_task(chapter) | split(run["flags"], "--env")[0])["env"]
         if version == 1 and "-v" not in name and environments.is_atari_name(name):
             run["flags"].append("--sticky=0")
     sweep(chapter, folder, plan)
@@ -127,8 +129,8 @@ def sweep(chapter: Chapter, folder: Path, plan: Plan) -> None:
         finish.callback(wind_up, chapter, folder, plan, waiting, running)
         finish.enter_context(runs.on_stop_signals(signal.default_int_handler))
         while waiting or running:
-            wanted = sum(run["cores"] or nn.cores() for run in [*running.values(), *waiting[:1]])
-            if waiting and (not running or wanted <= nn.cores()):
+            wanted = sum(run["cores"] or CORES for run in [*running.values(), *waiting[:1]])
+            if waiting and (not running or wanted <= CORES):
                 running[launch(chapter, folder, waiting[0])] = waiting[0]
                 del waiting[0]
             time.sleep(0.02)
@@ -140,7 +142,7 @@ def sweep(chapter: Chapter, folder: Path, plan: Plan) -> None:
                 if process.returncode:
                     failures.append(f"{name}: {last.removeprefix('error: ')}")
     if failures:
-        raise ValueError(
+        raise BadInput(
             f"{len(failures)} of {len(plan)} runs failed, and the rest are kept; {failures[0]}"
         )
 
@@ -151,7 +153,7 @@ def launch(chapter: Chapter, folder: Path, run: Settings) -> subprocess.Popen:
     if (out / "checkpoint.npz").exists():  # which holds all the other flags
         own = split(words, "--minutes", "--episodes")[0]
         words = [*(f"--{name}={value}" for name, value in own.items()), f"--resume={out}"]
-    threads = dict.fromkeys(nn.THREAD_VARIABLES, "1")
+    threads = dict.fromkeys(THREAD_VARIABLES, "1")
     variables = {**os.environ, **threads, "PYTHONIOENCODING": "utf-8"}
     with (folder / f"{run['folder']}.log").open("ab") as log:
         command = [sys.executable, str(chapter.path), *words]
@@ -160,7 +162,11 @@ def launch(chapter: Chapter, folder: Path, run: Settings) -> subprocess.Popen:
 
 def wind_up(chapter: Chapter, folder: Path, plan: Plan, waiting: Plan, running: Mapping) -> None:
     for process in running:
-        process.terminate()  # it saves first
+        if sys.platform == "win32":  # there it is a kill, so first let the run act on Ctrl-C
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+        process.terminate()  # elsewhere it saves first
+    for process in running:
         process.wait()
     tabulate(folder, plan)
     if waiting or running:
@@ -169,10 +175,14 @@ def wind_up(chapter: Chapter, folder: Path, plan: Plan, waiting: Plan, running: 
 
 def tabulate(folder: Path, plan: Plan) -> None:
     """Print a row per setting, and write results.csv, with a row per run, and sweep.png."""
-    text, table = io.StringIO(), [["setting", "score", "steps", "seconds", "score of each seed"]]
+    text, table = (
+        io.StringIO(),
+        [["setting", "score ± error", "steps", "seconds", "score of each seed"]],
+    )
     results = csv.writer(text, lineterminator="\n")
     results.writerow(("setting", "seed", "score", "steps", "seconds"))
     folders: dict[str, list[Path]] = {}
+    scores: dict[str, list[float]] = {}
     for label in dict.fromkeys(run["setting"] for run in plan):
         rows: list[Any] = []
         each = []
@@ -181,27 +191,21 @@ def tabulate(folder: Path, plan: Plan) -> None:
             row: list[Any] = ["", "", ""]
             if summary.get("eval_scores"):
                 row = [np.mean(summary["eval_scores"]), summary["steps"], summary["seconds"]]
-                rows.append(row)
+                rows.append(row[1:])
+                scores.setdefault(label, []).append(row[0])
             if summary:  # a run that never began has no curve
                 folders.setdefault(label or "all seeds", []).append(folder / run["folder"])
             results.writerow((label, run["seed"], *row))
             each.append(f"{row[0]:.5g}" if row[1] else "-")
-        means = map(format, np.mean(rows, axis=0), (".5g", ",.0f", ".1f")) if rows else "---"
-        table.append([label or "all seeds", *means, " ".join(each)])
+        means = map(format, np.mean(rows, axis=0), (",.0f", ".1f")) if rows else "--"
+        score = with_error(scores[label]) if rows else "-"
+        table.append([label or "all seeds", score, *means, " ".join(each)])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     with files.warning_only():
         files.write_text(folder / "results.csv", text.getvalue())
         compare(folders, folder / "sweep.png", folder.name)
     for name, *numbers, seeds in table:
         print(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), seeds, sep="  ")
+    if len(scores) > 1:
+        print(ranking(scores))
     print(f"see {folder / 'sweep.png'}")
-
-
-def compare(groups: Mapping[str, Any], path: str | Path, title: str = "Training curves") -> None:
-    """Draw runs on one plot. Each label has a run or its folder, or a list of them."""
-    curves = {}
-    for label, group in groups.items():
-        members: list[Any] = group if isinstance(group, list) else [group]
-        folders = [Path(run.folder if isinstance(run, runs.Run) else run) for run in members]
-        curves[label] = [Checkpoint.load(folder).arrays["games"] for folder in folders]
-    plots.save(plots.comparison(title, curves), Path(path))

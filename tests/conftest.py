@@ -1,18 +1,18 @@
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 
-import experiment
 import nn
-from experiment import runs
+from experiment import by_hand, plots, runs, terminal
 
+DEEP = "dqn", "pg_pong", "policy_search", "a3c"
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
@@ -145,7 +145,8 @@ def slopes(function, x, h=1e-6):
 
 
 def in_float64(net):
-    net.bind(net.params.astype(float), np.zeros(net.params.shape))
+    net.keep_weights_in(net.params.astype(float), np.zeros(net.params.shape))
+    net.dtype = float
     return net
 
 
@@ -162,10 +163,10 @@ def command(tmp_path, monkeypatch, capsys):
 
     def command(module, flags):
         monkeypatch.setattr(sys, "argv", [module.__file__, *flags.split()])
-        if hasattr(module, "PRESETS"):
-            experiment.main(module.build, module.train, module.act, module.PRESETS)
+        if module.__name__ == "environments":
+            terminal.command(module.__file__, by_hand.main)
         else:
-            runpy.run_path(module.__file__, run_name="__main__")
+            terminal.start(module.__name__, vars(module))
         return capsys.readouterr().out
 
     return command
@@ -175,5 +176,5 @@ def command(tmp_path, monkeypatch, capsys):
 def no_figures(monkeypatch):
     """Skip the drawing and the random play, which are most of the time of a very short run."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    monkeypatch.setattr(runs.Run, "draw", lambda run: None)
+    monkeypatch.setattr(plots, "Painter", mock.Mock)
     monkeypatch.setattr(runs.Run, "by_chance", [0.0])

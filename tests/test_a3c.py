@@ -15,6 +15,8 @@ from conftest import ROOT, Counter, Spot, cartpole, python, slopes
 import a3c
 import experiment
 import nn
+from applied import processes
+from applied.policies import generalised, policy_for
 from experiment.checkpoints import Checkpoint
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -27,29 +29,22 @@ def test_returns():
 
 @pytest.mark.parametrize("space", [gym.spaces.Discrete(4), gym.spaces.Box(-9, 9, (2,))])
 def test_the_gradient_of_the_losses(space, rng):
-    policy, y, R = nn.policy_for(space), rng.normal(size=(6, 5)), rng.normal(size=6)
-    a, advantage = np.array([policy.sample(row, rng) for row in y]), R - y[:, -1]
+    policy, y, R = policy_for(space), rng.normal(size=(6, 5)), rng.normal(size=6)
+    a, advantage = np.array([policy.sample(row[:-1], rng) for row in y]), R - y[:, -1]
 
     def total():
-        log_pi, H = policy.log_probability(y[:, :-1], a)[0], policy.entropy(y[:, :-1])[0]
-        return -log_pi @ advantage + np.sum((R - y[:, -1]) ** 2) / 2 - 0.3 * H.sum()
+        log_pi = policy.log_probability(y[:, :-1], a)[0]
+        return -log_pi @ advantage + np.sum((R - y[:, -1]) ** 2) / 2
 
-    dy = a3c.regularised_losses(y, a, R, policy, gamma=0.9, gae=1, bonus=0.3)[1]
+    dy = a3c.losses(y, a, R, policy)[1]
     assert dy == pytest.approx(slopes(total, y), abs=1e-5)
-
-
-def test_with_the_additions_off_the_losses_are_those_of_the_lesson(rng):
-    y, a, R = rng.normal(size=(6, 4)), rng.integers(3, size=6), rng.normal(size=6)
-    stats, dy = a3c.regularised_losses(y, a, R, nn.Softmax(gym.spaces.Discrete(3)), 0.9, 1, 0)
-    plain, plain_dy = a3c.losses(y, a, R)
-    assert dy == pytest.approx(plain_dy) and {k: stats[k] for k in plain} == pytest.approx(plain)
 
 
 def test_gae_is_a_fading_sum_of_td_errors():
     r, V = np.array([1.0, 0, 2]), np.array([3.0, 1, 4, 10])
     td = r + 0.9 * V[1:] - V[:-1]
     right = [td[0] + 0.45 * td[1] + 0.45**2 * td[2], td[1] + 0.45 * td[2], td[2]]
-    assert nn.gae(a3c.returns(r, 10, 0.9) - V[:-1], 0.9, 0.5) == pytest.approx(right)
+    assert generalised(a3c.returns(r, 10, 0.9) - V[:-1], 0.9, 0.5) == pytest.approx(right)
 
 
 @pytest.mark.parametrize(("ends", "value"), [(True, 1), (False, 2)])
@@ -81,26 +76,21 @@ def test_two_workers_learn_from_pixels_and_leave_nothing_behind():
     assert dict(os.environ) == before and not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("Optimizer", [nn.SGD, nn.RMSProp, nn.Adam])
-def test_an_update_by_one_worker_is_seen_by_another(Optimizer):
-    def job(rank):
+def test_an_update_by_one_worker_is_seen_by_another():
+    def job(rank, shared, tally):
         while shared.updates < rank:
             time.sleep(0.001)
         shared.optimizer.step(np.full(2, rank + 1, np.float32))
         shared.counts[1, rank] += 1
-        yield 1, [(os.getpid(), os.environ["OPENBLAS_NUM_THREADS"])], {}
+        yield 1, [(os.getpid(), os.environ["OPENBLAS_NUM_THREADS"])], {}, {}
 
-    alone, optimizer = (Optimizer(np.zeros(2, np.float32), 0.1) for _ in range(2))
-    shared = a3c.Shared(optimizer, 2)
+    shared = a3c.Shared(nn.SGD(np.zeros(2, np.float32), 0.1), 2)
     blocks, seen = shared.allocate(), []
-    reports = a3c.from_processes(job, shared, blocks, 2)
+    reports = processes.from_processes(job, shared, blocks, 2)
     while len(seen) < 2:
         seen += next(reports)[1]
     reports.close()
-    for gradient in (1, 2):
-        alone.step(np.full(2, gradient, np.float32))
-    assert shared.views(blocks)[2] == pytest.approx(alone.params)
-    assert Optimizer is not nn.SGD or alone.params[0] == pytest.approx(-0.3)
+    assert shared.views(blocks)[2] == pytest.approx(-0.3)
     assert len({os.getpid(), *dict(seen)}) == 3 and {*dict(seen).values()} == {"1"}
 
 
@@ -179,9 +169,10 @@ def endless(folder, stall=0):
 
 
 @posix
-def test_ctrl_c_saves_and_ends_every_worker_and_the_run_resumes(tmp_path):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])  # `timeout` sends SIGTERM to the group
+def test_a_signal_saves_and_ends_every_worker_and_the_run_resumes(name, tmp_path):
     process, _ = endless(tmp_path)
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, getattr(signal, name))
     out, errors = process.communicate(timeout=30)
     assert (process.returncode, errors) == (130, "") and out.endswith("--resume a\n")
     saved = Checkpoint.load(tmp_path / "a", "a3c.py")

@@ -11,7 +11,8 @@ from conftest import ROOT
 import dqn
 import environments
 import experiment
-from experiment.checkpoints import Checkpoint
+import nn
+from experiment.checkpoints import Checkpoint, upgrade_from_format_2
 
 FOLDER = ROOT / "tests" / "checkpoints"
 OUTPUTS = json.loads(
@@ -34,8 +35,10 @@ def output_after_some_steps(path, script):
 def test_released_runs_give_the_same_output_and_resume(
     name, command, no_figures, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("nn.play", lambda *_: 0.0)  # whole games are slow, and tested elsewhere
-    monkeypatch.setattr("nn.Driver.last_trial", lambda driver: None)
+    monkeypatch.setattr(
+        "applied.games.Player.play", lambda *_: 0.0
+    )  # whole games are slow, and tested elsewhere
+    monkeypatch.setattr("applied.driver.Driver.last_games", lambda *_: None)
     script, old = importlib.import_module(name.split("-")[1]), Checkpoint.load(FOLDER / name)
     before, output = output_after_some_steps(FOLDER / name, script)
     assert output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
@@ -46,17 +49,30 @@ def test_released_runs_give_the_same_output_and_resume(
     (shutil.copy if name.endswith(".npz") else shutil.copytree)(FOLDER / name, tmp_path / name)
     folder = "new" if name.endswith(".npz") else name
     out = "--out new" if name.endswith(".npz") else ""
-    command(script, f"--resume {name} {out} --steps {old.step + 1} --episodes 1 --lr 0")
+    printed = command(script, f"--resume {name} {out} --steps {old.step + 1} --episodes 1 --lr 0")
+    assert ("still=" in printed) == ("still" in old.settings)
     new = Checkpoint.load(tmp_path / folder)
-    assert new.format == 2 and new.step > old.step
+    assert new.format == 3 and new.step > old.step
     assert new.settings.items() >= {k: old.settings[k] for k in ("gamma", "hidden", "seed")}.items()
     assert np.array_equal(new.arrays["games"][: len(old.arrays["games"])], old.arrays["games"])
     after, output = output_after_some_steps(tmp_path / folder, script)
     assert environments.protocol(after) == environments.protocol(before)
-    assert "policy_search" in name or output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
+    assert output == pytest.approx(OUTPUTS[name], rel=1e-3, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["1-sweep", "2-sweep"])
 def test_a_released_sweep_is_finished_without_the_flags_that_have_gone(name, command, tmp_path):
     shutil.copytree(FOLDER / name, tmp_path / "sweep")
     assert "[2/2] seed=1: mean score" in command(dqn, "--resume sweep")
+
+
+def test_the_optimizers_old_sums_become_means():
+    """Three gradients of 2, as format 2's Adam kept them."""
+    count, other_count = 1 + 0.99 + 0.99**2, 1 + 0.9 + 0.9**2
+    old = [np.array([x]) for x in (4 * count, count, 2 * other_count, other_count)]
+    saved = Checkpoint(None, "dqn.py", 0, 0, {}, {f"optimizer/{i}": x for i, x in enumerate(old)})
+    upgrade_from_format_2(saved)
+    adam = nn.Adam(np.zeros(1))
+    for _ in range(3):
+        adam.step(np.array([2.0]))
+    assert np.array(saved.group("optimizer")) == pytest.approx(np.array(adam.state))

@@ -31,7 +31,7 @@ def copy(name, tmp_path):
 @pytest.mark.parametrize("name", NEEDS)
 def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
     folder, lines = copy(name, tmp_path), homework(importlib.import_module(name))
-    (folder / "homework.py").write_text(re.sub(r"steps=[\d_]+", "steps=300", lines), "utf-8")
+    (folder / "homework.py").write_text(re.sub(r"range\([\d_]+\)", "range(3)", lines), "utf-8")
     before = set(folder.iterdir())
     result = python("-B", "homework.py", cwd=folder, PYTHONPATH="")
     assert result.returncode == 0, result.stderr
@@ -39,19 +39,27 @@ def test_the_docstrings_lines_run_and_leave_no_file(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "expected"),
+    ("name", "result"),
     [
-        ("nn", "mean squared error 0.000"),
-        ("mdp", "24.42"),
-        ("policy_search", "mean score"),
+        ("bandits", r"UCB: 1\.[45]\d a step and 8\d%"),
+        ("mdp", r"24\.42"),
+        ("tabular", r"Q-learning wins 1[2-6]\d of 200"),
+        ("nn", r"Adam: mean squared error 0\.000"),
+        ("dqn", r"(?s)(DQN: mean score (4[89]\d|500).*){2}"),
+        ("policy_search", r"(?s)(critic: mean score (4[89]\d|500).*){2}"),
+        ("a3c", r"mean score (4[5-9]\d|500)"),
     ],
 )
-def test_a_copied_script_runs(command, expected, tmp_path):
-    name, *flags = command.split()
-    result = python(
-        f"{name}.py", *flags, cwd=copy(name, tmp_path), PYTHONPATH="", PYTHONIOENCODING="ascii"
-    )
-    assert (result.returncode, result.stderr) == (0, "") and expected in result.stdout
+def test_a_lone_copy_learns_and_draws_its_curve(name, result, tmp_path):
+    folder = copy(name, tmp_path)
+    ran = python(f"{name}.py", cwd=folder, PYTHONPATH="", PYTHONIOENCODING="ascii")
+    assert (ran.returncode, ran.stderr) == (0, "") and re.search(result, ran.stdout), ran.stdout
+    assert (folder / f"{name}.png").stat().st_size > 5000
+
+
+def test_a_lone_copy_says_what_the_calls_need(tmp_path):
+    ran = python("-c", "import dqn; dqn.train", cwd=copy("dqn", tmp_path), PYTHONPATH="")
+    assert re.match(r"AttributeError: .*train: copy applied/.*install", ran.stderr.splitlines()[-1])
 
 
 @pytest.mark.parametrize("name", [name for name in NEEDS if name != "environments"])
@@ -64,7 +72,8 @@ def test_a_flag_names_the_files_to_copy(name, tmp_path):
 def test_the_support_files_add_flags_for_an_environment_of_ones_own(tmp_path):
     folder = copy("a3c", tmp_path)
     shutil.copy(ROOT / "environments.py", folder)
-    shutil.copytree(ROOT / "experiment", folder / "experiment")
+    for package in "experiment", "applied":
+        shutil.copytree(ROOT / package, folder / package)
     recipe = (ROOT / "docs/recipes.md").read_text(encoding="utf-8").split("```")[1]
     (folder / "corridor.py").write_text(recipe.removeprefix("python"))
     flags = "--env", "corridor:Corridor-v0", "--steps", 8000, "--workers", 2

@@ -1,8 +1,6 @@
-"""The command lines of bandits.py, mdp.py and tabular.py, and their Part 1 on its own."""
+"""The command lines of bandits.py, mdp.py and tabular.py."""
 
-import ast
 import runpy
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -84,8 +82,8 @@ def undrawn(monkeypatch):
         ("tabular.py --episodes 5 --env Blackjack --method monte-carlo", "random play scores -0."),
         ("tabular.py --episodes 5 --env CartPole --bins 4", "random play scores 2"),
         ("tabular.py taxi --episodes 2 --mask --method expected-sarsa --target-policy 0", "7.9300"),
-        ("tabular.py cliff --episodes 500", "exactly -13.0000"),
-        ("tabular.py grid --episodes 5", "optimum 197.6"),
+        ("tabular.py cliff --seeds 3", "greedy, -13.0 ± 0 over 3 seeds"),
+        ("tabular.py grid --episodes 5", "optimum is 197.6"),
         ("tabular.py robot --episodes 50", "visits"),
         ("tabular.py prediction --episodes 50", "exactly 0.0124, 0.4336"),
         ("tabular.py bias", "10 trees: 1.5"),
@@ -141,7 +139,7 @@ def test_a_students_task_with_global_randomness_masks_and_tiny_scores(run, undra
     line = "tabular.py --env coins:Coins-v0 --episodes 300 --method sarsa --seed "
     first, again, other = (run(line + seed) for seed in "112")
     assert first == again != other
-    assert float(first.split("episodes, ")[2].split()[0]) == pytest.approx(0.001, rel=0.06)
+    assert float(first.split("greedy, ")[1].split()[0]) == pytest.approx(0.001, rel=0.06)
     with pytest.raises(ValueError, match="my own slip"):
         run("tabular.py --env coins:BrokenCoins-v0")
 
@@ -177,24 +175,6 @@ def test_the_simulator_plays_the_same_games_as_gymnasium(name):
     simulator = mdp.Simulator(mdp.from_gym(env), env.spec.max_episode_steps)
     real, quick = (tabular.sarsa(x, **settings) for x in (env, simulator))
     assert np.array_equal(real, quick)
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [("bandits", "UCB: 1.4"), ("mdp", "[[21.98 24.42 21.98 19.42 17.48]"), ("tabular", "wins 7")],
-)
-def test_part_1_learns_alone_and_part_2_leaves_its_names(name, expected, capsys):
-    first, second = (ROOT / f"{name}.py").read_text(encoding="utf-8").split("\n# Part 2")
-    exec(first + "\nmain()", lesson := {"__name__": "lesson"})
-    assert expected in capsys.readouterr().out
-    assert not lesson.keys() & {getattr(x, "name", "") for x in ast.parse("#" + second).body}
-
-
-def test_a_lone_copy_runs_and_a_flag_names_what_it_needs(tmp_path):
-    command = [sys.executable, "-E", shutil.copy(ROOT / "mdp.py", tmp_path)]
-    assert "24.42" in subprocess.run(command, capture_output=True, text=True).stdout
-    error = subprocess.run([*command, "--watch"], capture_output=True, text=True).stderr
-    assert error.count("\n") == 1 and "experiment/ and environments.py" in error
 
 
 def test_a_demo_runs_under_the_profiler(tmp_path):

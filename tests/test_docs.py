@@ -6,7 +6,7 @@ import textwrap
 from unittest import mock
 
 import pytest
-from conftest import ROOT
+from conftest import DEEP, ROOT
 
 import experiment.flags
 from experiment import agents, settings, sweeps, terminal
@@ -39,14 +39,14 @@ def test_snippets_run_and_names_and_links_exist(page, monkeypatch, tmp_path, no_
 
 
 def read_flags(script, flags):
-    chapter = settings.Chapter.of(vars(script))
+    chapter = settings.chapter_of(script)
     parser = terminal.Parser(chapter.path)
     experiment.flags.add_flags(parser, chapter)
     asked, given = experiment.flags.parse(parser, chapter, flags.split())
     for text in asked.sweep or ():
-        sweeps.values(text, chapter.defaults, given)
+        sweeps.values(text, settings.defaults(chapter), given)
     if (asked.play or asked.evaluate) is True:
-        assert agents.pretrained(chapter, (chapter.first | given)["env"]).exists()
+        assert agents.pretrained(chapter, (settings.default_task(chapter) | given)["env"]).exists()
     elif "LunarLander" not in flags:  # which needs a package of its own
         assert settings.choose(chapter, given).items() >= {**given, "env": mock.ANY}.items()
 
@@ -59,16 +59,18 @@ def test_commands(name, flags, command, no_figures, tmp_path):
     flags = flags.replace("FILE", "my.txt").replace("corridor:Corridor-v0", "FrozenLake")
     flags = flags.replace("--watch", "--gif watched.gif")
     if re.search("--lesson|--exercise", flags):
-        assert "wrote" in command(script, flags)
-    elif hasattr(script, "PRESETS"):
+        assert "wrote" in command(script, flags.removesuffix("--lesson") or "--lesson hw")
+    elif name in DEEP:
         if name == "pg_pong" or re.search("Pong|Breakout|Lunar|--(play|eval|sweep|workers)", flags):
             read_flags(script, flags)
         else:
             tiny = "--steps 40 --episodes 1" + " --workers 1" * (name == "a3c")
             assert "mean score" in command(script, f"{flags} {tiny}")
-    elif name == "environments" and "--episodes" not in flags:
+    elif name == "environments":
         assert "mean score" in command(script, f"{flags} --episodes 1")
     else:
         tiny = {"bandits": "--runs 5", "tabular": "" if "bias" in flags else "--episodes 5"}
         tiny = "" if re.search("baseline|testbed", flags) else tiny.get(name, "")
-        assert command(script, f"{flags} {tiny}")
+        printed = command(script, f"{flags} {tiny}")
+        assert re.search(r"\d\.\d\d", printed) and not re.search(r"\b(nan|error:)", printed)
+        assert "Taxi" in flags or re.search(r"figure: figures.\w+-|curve is in", printed)

@@ -7,6 +7,10 @@ import dqn
 import environments
 import experiment
 import nn
+from applied.dqn_calls import Huber, WiderGap
+from applied.games import Checked, random_play
+from applied.learner import Learner
+from applied.memory import Surprises, make_memory
 
 X = (
     np.ones((1, 1)),
@@ -17,14 +21,21 @@ X = (
 )  # the shared example
 
 
+def huber_loss(net, target_net, batch):
+    return dqn.td_loss(Huber(net), target_net, batch)
+
+
+def gap_loss(net, target_net, batch):
+    return dqn.td_loss(WiderGap(net, 0.5, 1), target_net, batch)
+
+
 @pytest.mark.parametrize(
     ("loss", "settings", "value", "slope"),
     [
         (dqn.td_loss, {}, 3.38, -2.6),
-        (dqn.robust_loss, {}, 3.38, -2.6),
-        (dqn.robust_loss, {"double": True}, 0.32, -0.8),  # net picks action 1, which is worth 2
-        (dqn.robust_loss, {"huber": True}, 2.1, -1),
-        (dqn.robust_loss, {"gap": 0.5}, 2.205, -2.1),  # the action is 1 behind the best
+        (dqn.double_td_loss, {}, 0.32, -0.8),  # net picks action 1, which is worth 2
+        (huber_loss, {}, 3.38, -1),
+        (gap_loss, {}, 2.205, -2.1),  # the action is 1 behind the best
         (dqn.quantile_loss, {"quantiles": 1}, 1.3, -0.5),
     ],
 )
@@ -38,7 +49,7 @@ def test_the_courses_example(loss, settings, value, slope):
     ("loss", "settings"),
     [
         (dqn.td_loss, {}),
-        (dqn.robust_loss, {"huber": True, "double": True}),
+        (dqn.double_td_loss, {}),
         (dqn.quantile_loss, {"quantiles": 3}),
         (dqn.quantile_loss, {"quantiles": 3, "huber": True}),
     ],
@@ -51,17 +62,40 @@ def test_gradients(loss, settings, rng):
     assert net.grads == pytest.approx(numerical, abs=1e-4)
 
 
-def test_ways_to_explore(rng):
-    def shares(Q, epsilon=0.0, tau=None, settled=1):
-        choose = dqn.explore(len(Q), lambda: settled, epsilon, tau)
-        draws = np.array([choose(np.array(Q), rng) for _ in range(10_000)])
-        return np.bincount(draws, minlength=len(Q)) / 10_000
+@pytest.mark.parametrize(
+    ("settings", "mask", "shares"),
+    [
+        ({"tau": 2}, [1, 1, 1], [0.0159, 0.1173, 0.8668]),
+        ({"tau": 50, "explore_steps": 10**9, "steps": 10**9}, [1, 1, 1], [1 / 3] * 3),
+        ({"explore_steps": 10**9, "steps": 10**9}, [1, 1, 1], [1 / 3] * 3),
+        ({"tau": 0}, [1, 0, 1], [0.5, 0, 0.5]),
+        ({"epsilon": 0.6}, [1, 0, 1], [0.3, 0, 0.7]),
+    ],
+)
+def test_ways_to_explore(settings, mask, shares):
+    class Three(Counter):
+        def reset(self, **options):
+            return super().reset(**options)[0], {"action_mask": mask}
 
-    assert shares([1.0, 2, 3], tau=2) == pytest.approx([0.0159, 0.1173, 0.8668], abs=0.015)
-    for tau in None, 50:
-        assert shares([1.0, 2], tau=tau, settled=0) == pytest.approx([0.5, 0.5], abs=0.015)
-    assert shares([1, nn.ILLEGAL, 3], tau=0) == pytest.approx([0.5, 0, 0.5], abs=0.015)
-    assert shares([1, nn.ILLEGAL, 3], epsilon=0.6) == pytest.approx([0.3, 0, 0.7], abs=0.015)
+        def step(self, action):
+            self.reward = action
+            return super().step(0)
+
+    env, net = Three(1), nn.Sequential(nn.Scale(0, 1), table(1, 2, 3))
+    env.action_space = gym.spaces.Discrete(3)
+    usual = dict(plain=True, steps=4000, prefill=10**9, log=lambda step, _, **__: step >= 4000)
+    played = np.array(dqn.train(lambda: env, net, **usual | settings), int)
+    assert np.bincount(played, minlength=3) / len(played) == pytest.approx(shares, abs=0.025)
+
+
+def test_surprising_transitions_are_replayed_more(rng):
+    memory = Surprises(rng, power=0.5).around(dqn.Replay(1000, []))
+    for i in range(1000):
+        memory.add(i % 2, 0, 0, 0, 0)
+    for _ in range(300):
+        s = memory.sample(32, rng)[0]
+        memory.note(np.where(s, 0.08, 0.0))
+    assert np.mean([memory.sample(32, rng)[0] for _ in range(100)]) == pytest.approx(0.75, abs=0.03)
 
 
 def test_the_memory_is_first_in_first_out(rng):
@@ -90,10 +124,11 @@ class Film(Counter):
 @pytest.mark.parametrize("n", [1, 2, 5])
 @pytest.mark.parametrize("images", [True, False])
 def test_no_transition_joins_two_episodes(images, n, ends, rng):
-    env = nn.Checked(
-        environments.make(lambda: Film(ends), frames=2) if images else Counter(3, ends)
+    env = Checked(environments.make(lambda: Film(ends), frames=2) if images else Counter(3, ends))
+    memory, size = (
+        make_memory(dqn.Replay, env, 7, n, lambda: env.over)[0],
+        np.prod(env.observation_space.shape),
     )
-    memory, size = dqn.make_memory(env, 7, n)[0], np.prod(env.observation_space.shape)
     net = nn.Sequential(nn.Flatten(), nn.Linear(size, 2))
     loop = dqn.deep_q_learning(env, net, None, memory, rng, gamma=0.5, prefill=99)
     for _ in range(20):
@@ -109,7 +144,7 @@ def test_no_transition_joins_two_episodes(images, n, ends, rng):
         assert n > 1 or len({id(plane) for plane in [*stored.s.flat, *stored.s2.flat]}) <= 7 + 8
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_step": 1, "gap": 0}, {"quantiles": 2}])
+@pytest.mark.parametrize("settings", [{}, {"n_step": 1}, {"quantiles": 2}])
 @pytest.mark.parametrize(("ends", "value"), [(True, 1), (False, 2)])
 def test_a_time_limit_is_not_an_ending(ends, value, settings):
     net = nn.Sequential(nn.Scale(0), nn.Linear(1, 2 * settings.get("quantiles", 1)))
@@ -126,8 +161,11 @@ def test_lives_and_clipping_change_what_is_learned_and_never_the_score(rng):
         def step(self, action):
             return *super().step(action)[:4], {"lives": 5 - self.t}
 
-    tally = nn.Tally()
-    env = nn.prepare(Lives(5, True, reward=4), table(0, 0), tally, rng, True, True)[0]
+    game, sample = Checked(Lives(5, True, reward=4)), random_play(Counter(), 0, None)
+    env, tally = (
+        Learner(game, table(0, 0), sample, rng, clip_rewards=True, life_ends_episode=True).env,
+        game.tally,
+    )
     for life in range(5):
         assert env.reset()[0] == [life] and env.step(0)[1:3] == (1, True)
     assert tally.scores == [20] and env.reset()[0] == [0]
@@ -182,3 +220,11 @@ def test_a_seed_fixes_the_run_and_actions_may_start_anywhere():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         dqn.train(Counter, nn.mlp([1, 2]), **settings)
+
+
+def test_a_refused_call_leaves_the_network_as_it_was():
+    net = dqn.build(Counter(reward=7))
+    before = net.predict([[1]])
+    with pytest.raises(ValueError, match="lower memory"):
+        dqn.train(lambda: Counter(reward=7), net, clip_rewards=True, memory=10**12)
+    assert np.array_equal(net.predict([[1]]), before)

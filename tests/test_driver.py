@@ -10,6 +10,8 @@ from conftest import Counter, cartpole, table
 import dqn
 import experiment
 import nn
+from applied.driver import Driver
+from applied.judge import Judge, Kept
 
 
 class Paid(Counter):
@@ -38,7 +40,7 @@ def drive(weights, net=None, **settings):
         log=None,
     )
     optimizer = nn.SGD(net.params, 7)
-    run = nn.Driver(Paid, net, optimizer, lambda net, *_: net.params[0], **usual | settings)
+    run = Driver(Paid, net, optimizer, lambda net, *_: net.params[0], **usual | settings)
 
     def loop():
         for weight in weights:
@@ -55,8 +57,8 @@ def drive(weights, net=None, **settings):
 
 def test_the_best_agent_is_kept_and_trials_take_their_share():
     net, run, _ = drive([1] * 100 + [3] * 150 + [2] * 150)
-    assert (net.params[0], net.latest[0]) == (3, 2)
-    assert 0.02 < run.judge.game.tally.steps / 40_000 < 0.08
+    assert (net.params[0], run.judge.kept.latest[0]) == (3, 2)
+    assert 0.02 < run.judge.player.steps / 40_000 < 0.08
 
 
 def test_the_last_agent_gets_a_trial_and_an_agent_that_came_trained_must_be_beaten():
@@ -72,8 +74,8 @@ def test_stop_at_ends_the_run_with_the_agent_that_earned_it():
 
 
 def test_a_lucky_run_of_games_does_not_reach_a_goal():
-    judge, scores = nn.Judge(Paid(), table(0), None, 0), itertools.cycle([9, 8, 7, -99])
-    judge.score = lambda net, i: next(scores)
+    judge, scores = Judge(Paid(), table(0), None, 0, Kept()), itertools.cycle([9, 8, 7, -99])
+    judge.score = lambda i: next(scores)
     assert not judge.reaches(5, games=3)
 
 
@@ -84,8 +86,15 @@ def test_a_brief_good_spell_is_kept_although_it_misses_stop_at():
 def test_the_learning_rate_follows_whichever_limit_ends_the_run(monkeypatch):
     assert drive([1] * 4, steps=400)[2] == pytest.approx([1, 0.75, 0.5, 0.25])
     assert drive([1] * 2, steps=400, start=200, lr_end=0.5)[2] == pytest.approx([0.75, 0.625])
-    monkeypatch.setattr(time, "monotonic", itertools.count(0, 15).__next__)
-    assert drive([1] * 4, steps=10**9, minutes=1)[2] == pytest.approx([1, 0.75, 0.5, 0.25])
+    now = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def slowly():
+        while True:
+            now[0] += 15
+            yield 1
+
+    assert drive(slowly(), steps=10**9, minutes=1)[2] == pytest.approx([1, 0.75, 0.5, 0.25])
 
 
 def test_an_interrupt_leaves_the_best_agent():
@@ -118,7 +127,7 @@ def test_trials_and_closing_games_and_training_have_different_seeds():
     used = {*seeds} - {None}
     seeds.clear()
     experiment.evaluate(Spy(), net, dqn.act)
-    assert len(used) > 10 and used.isdisjoint(seeds)
+    assert len(used) > 10 and used.isdisjoint(seeds) and max(used) < 2**32
 
 
 def test_a_solved_run_survives_more_training(tmp_path, no_figures):
@@ -128,7 +137,7 @@ def test_a_solved_run_survives_more_training(tmp_path, no_figures):
     )  # this rate ruins it
     again = experiment.run(dqn, resume=tmp_path, **more)
     assert again.eval_scores == solved.eval_scores and np.mean(solved.eval_scores) >= 475
-    again.net.params[:] = again.net.latest
+    again.net.params[:] = again.kept.latest
     assert np.mean(experiment.evaluate(cartpole(), again.net, dqn.act, episodes=5)) < 400
 
 

@@ -5,7 +5,6 @@ from conftest import ROOT, Counter, python
 
 import environments
 import experiment
-import nn
 from experiment import by_hand
 
 
@@ -136,7 +135,7 @@ def test_tuples_are_flattened_and_endless_games_are_cut():
     assert environments.make("Blackjack").reset(seed=0)[0].shape == (45,)
     env = environments.make("CliffWalking")
     env.reset(seed=0)
-    assert [env.step(0)[3] for _ in range(nn.TIME_LIMIT)][-2:] == [False, True]
+    assert [env.step(0)[3] for _ in range(environments.TIME_LIMIT)][-2:] == [False, True]
 
 
 def test_random_play_describes_the_spaces(tmp_path):
@@ -191,5 +190,5 @@ def test_a_missing_package_is_named_and_the_rest_works_without_it(missing, name,
     (tmp_path / f"{missing}.py").write_text("raise ModuleNotFoundError('no wheel')")
     hidden = dict(cwd=tmp_path, PYTHONPATH=str(tmp_path))
     result = python(ROOT / "dqn.py", "--env", name, **hidden)
-    assert result.stderr.count("\n") == 1 and f'pip install "gymnasium[{remedy}]"' in result.stderr
+    assert result.stderr.count("\n") == 1 and f'"gymnasium[{remedy}]"' in result.stderr
     assert missing == "Box2D" or python(ROOT / "dqn.py", "--steps", 9, **hidden).returncode == 0

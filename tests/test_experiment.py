@@ -22,7 +22,7 @@ import environments
 import experiment
 import pg_pong
 import policy_search
-from experiment import checkpoints, playback, settings, terminal
+from experiment import checkpoints, playback, plots, scores, settings, terminal
 
 CLOSING = r"mean score -?\d+\.\d+ over \d+ episodes"
 QUICK = "--steps 600 --prefill 100 --episodes 2"
@@ -36,7 +36,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(flags):
         monkeypatch.setattr(sys, "argv", ["dqn.py", *flags.split()])
-        experiment.main(dqn.build, dqn.train, dqn.act, dqn.PRESETS)
+        terminal.start(dqn.__name__, vars(dqn))
         return capsys.readouterr().out.splitlines()
 
     return run
@@ -236,9 +236,7 @@ def test_ctrl_c_or_a_closed_terminal_saves_and_prints_the_command_that_resumes(n
 
 
 def test_a_closed_pipe_saves(tmp_path):
-    code = "from experiment import runs; runs.is_live = lambda: True; import runpy;"
-    code += "runpy.run_module('dqn', run_name='__main__')"
-    command = [sys.executable, "-c", code, "--steps=1e8", "--stop-at=none", f"--out={tmp_path}"]
+    command = [sys.executable, "dqn.py", "--steps=1e8", "--stop-at=none", f"--out={tmp_path}"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         while not run.stdout.readline().startswith(b"run folder"):
             assert run.poll() is None
@@ -251,7 +249,7 @@ def test_ctrl_c_in_the_closing_games_says_how_to_score(run, monkeypatch, capsys)
     def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("experiment.agents.evaluate", interrupted)
+    monkeypatch.setattr("experiment.agents.closing_games", interrupted)
     with pytest.raises(SystemExit):
         run(f"{QUICK} --out a")
     printed = capsys.readouterr().out
@@ -290,38 +288,18 @@ def test_no_screen_is_a_one_line_error(old):
 
 def test_help_explains_every_setting_on_any_console(tmp_path):
     text = python(ROOT / "dqn.py", "--help", cwd=tmp_path, PYTHONIOENCODING="ascii").stdout
-    assert "python dqn.py" in text.splitlines()[2] and len(text.splitlines()) < 80
-    for name in settings.keywords(dqn.train) | settings.keywords(dqn.build):
+    assert "python dqn.py" in text.splitlines()[2] and len(text.splitlines()) < 85
+    for name in settings.defaults(settings.chapter_of(dqn)):
         assert re.search(rf"\n  {terminal.flag(name)}\b.*?\s\s+[a-zA-Z]", text), name
 
 
 @pytest.mark.parametrize("script", [dqn, a3c, pg_pong, policy_search])
-def test_presets_name_real_settings(script):
-    known = {*settings.Chapter.of(vars(script)).defaults, "wrapper"}
-    assert all(set(preset) <= known for preset in script.PRESETS.values())
-
-
-@pytest.mark.parametrize("script", [dqn, a3c])
-def test_presets_are_whole_rows_and_the_signatures_show_the_one_for_vectors(script):
-    vector, defaults = script.PRESETS["vector"], settings.Chapter.of(vars(script)).defaults
-    assert all(row.keys() >= vector.keys() for row in script.PRESETS.values())
-    for name in vector.keys() - {"optimizer"}:
-        assert settings.show(vector[name]) == settings.show(defaults[name]), name
-
-
-def test_a_students_edits_to_a_chapter(tmp_path):
-    """A keyword with no annotation is a flag, a helper may have any name, and a slip is shown."""
-    text = (ROOT / "dqn.py").read_text("utf-8")
-    text = text.replace("    start: int = 0,", "    bonus=0.0,  # mine\n    start: int = 0,")
-    text = text.replace(
-        "    limits =", "    print('bonus', bonus, [1, 2].index(2 * bonus))\n    limits ="
-    )
-    text = text.replace("\ndef act(", "\ndef preprocess(x):\n    1 / 0\n\n\ndef act(")
-    (tmp_path / "mine.py").write_text(text, "utf-8")
-    flags = "mine.py", *QUICK.split(), "--bonus"
-    result = python(*flags, 0.5, cwd=tmp_path, PYTHONPATH=str(ROOT))
-    assert result.returncode == 0 and "bonus 0.5 0" in result.stdout
-    assert "Traceback" in python(*flags, 7, cwd=tmp_path, PYTHONPATH=str(ROOT)).stderr
+def test_presets_name_real_settings_and_only_those_that_differ_from_the_chapters(script):
+    known = settings.defaults(settings.chapter_of(script))
+    for row in script.PRESETS.values():
+        assert all(
+            settings.show(value) != settings.show(known[name]) for name, value in row.items()
+        )
 
 
 def test_run_is_the_command_as_a_call(finished, tmp_path, capsys):
@@ -337,7 +315,7 @@ def test_run_is_the_command_as_a_call(finished, tmp_path, capsys):
 def test_a_task_made_in_code_leaves_an_ordinary_run(run, no_figures):
     named = experiment.run(dqn, env=Counter, steps=20, out="named")
     chance, verdict = run("--evaluate named")[-3:-1]
-    assert chance == "random play  scores 3.0 over 667 episodes"
+    assert re.fullmatch(r"random play  scores 3.0 ± 0 over \d\d\d episodes", chance)
     assert "no better than random play" in verdict and "docs/recipes.md" in verdict
     nameless = experiment.run(a3c, env=lambda: Counter(), steps=20, workers=1)
     with pytest.raises(ValueError, match="made in code"):
@@ -373,8 +351,8 @@ def test_the_seed_fixes_a_task_that_uses_global_random_numbers(no_figures, tmp_p
     ],
 )
 def test_scores_show_three_digits(score, text):
-    assert float(terminal.score_text(score)) == float(text)
-    assert terminal.score_text(score).startswith(text.rstrip("0"))
+    assert float(scores.score_text(score)) == float(text)
+    assert scores.score_text(score).startswith(text.rstrip("0"))
 
 
 def test_attention_falls_on_what_decides_the_choice():
@@ -383,3 +361,45 @@ def test_attention_falls_on_what_decides_the_choice():
     observation = env.reset(seed=1)[0]
     heat, spot = playback.attention(net, observation, 2), observation[..., 0]
     assert heat.shape == spot.shape and heat.flat[spot.argmax()] == 1 > 5 * heat.mean()
+
+
+@pytest.mark.parametrize(
+    ("sample", "text"),
+    [
+        ([1, 3], "2.0 ± 1.0"),
+        ([400, 500], "450 ± 50"),
+        ([-1, 0, 1] * 100, "0.00 ± 0.05"),
+        ([7], "7.0"),
+    ],
+)
+def test_a_sampled_score_shows_the_digits_that_are_known(sample, text):
+    assert scores.with_error(sample) == text
+
+
+def test_seeds_tell_settings_apart_no_more_often_than_chance_allows(rng):
+    for n in 2, 3, 10:
+        pairs = rng.normal(size=(1000, 2, n))
+        claims = [scores.ranking({"a": a, "b": b}) for a, b in pairs]
+        assert np.mean(["cannot tell" not in claim for claim in claims]) < 0.07
+    assert scores.ranking({"a": [1, 2, 3], "b": [11, 12, 13]}).startswith("b is ahead")
+
+
+def test_compare_takes_lists_beside_runs_and_the_suffix_sets_the_format(old, tmp_path, monkeypatch):
+    figures, save = [], plots.save
+    monkeypatch.setattr(plots, "save", lambda *x: figures.append(x[0]) or save(*x))
+    groups = {"one": [1, 2, 3], "two": np.array([[1, 1.0], [3, 3]]), "run": old}
+    experiment.compare(groups, tmp_path / "c.PDF")
+    assert (tmp_path / "c.PDF").read_bytes().startswith(b"%PDF")
+    axes = figures[0].axes[0]
+    assert axes.get_xlabel() == "episodes" and {*axes.lines[1].get_ydata()} == {2}
+    for bad, name in ({"a": []}, "c.png"), ({"a": [1, np.nan]}, "c.png"), (groups, "c.doc"):
+        with pytest.raises(ValueError, match=r"a needs|\.pdf"):
+            experiment.compare(bad, tmp_path / name)
+
+
+def test_a_drive_without_locks_is_no_obstacle(run, monkeypatch, no_figures):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("msvcrt.locking" if sys.platform == "win32" else "fcntl.flock", no_locks)
+    assert re.fullmatch(CLOSING, run(QUICK)[-1])

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
-import nn
+from applied import driver, games
 
 DEEP = "--steps 12 --minutes 0.001 --episodes 1 --hidden 2 --stop-at 99"
 METHODS = "cem --population 2", "trpo --batch 4", "ppo --batch 4"
@@ -32,8 +32,11 @@ COMMANDS = {  # between them, they give every flag an effect
     ("name", "usual"), [(name, usual) for name in COMMANDS for usual in COMMANDS[name]]
 )
 def test_extreme_values(name, usual, command, no_figures, monkeypatch, capsys):
-    monkeypatch.setattr(nn, "random_play", lambda env, seed: (np.array([env.reset()[0]] * 2), 1.0))
-    monkeypatch.setattr(nn.Driver, "last_trial", lambda driver: None)
+    def glance(env, *_, **__):
+        return games.Sample(np.array([env.reset()[0]] * 2), 1.0, False)
+
+    monkeypatch.setattr(games, "random_play", glance)
+    monkeypatch.setattr(driver.Driver, "last_games", lambda *_: None)
     monkeypatch.setattr(os, "fsync", lambda file: None)
     script = importlib.import_module(name)
     with pytest.raises(SystemExit):

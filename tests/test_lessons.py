@@ -1,88 +1,86 @@
-"""Part 1 stands alone and learns; exercises fail, pass, and name the classic mistakes."""
+"""Exercises fail, pass, and name the classic mistakes. A passed check means a right solution."""
 
+import ast
 import importlib
 import re
 import sys
-import types
 
 import pytest
-from conftest import ROOT, Rally, python
+from conftest import ROOT, python
+from mutants import Exercise
 
-import nn
 from experiment import lessons, terminal
 
 each_chapter = pytest.mark.parametrize("name", terminal.CHAPTERS)
 
 
-def module(name, text, monkeypatch):
-    made = types.ModuleType(name)
-    monkeypatch.setitem(sys.modules, name, made)
-    exec(compile(text, f"{name}.py", "exec"), vars(made))
-    return made
-
-
-def failures(name, text, checks, monkeypatch):
-    """What each check has to say against this text of the chapter."""
-    module("nn", lessons.lesson(ROOT / "nn.py"), monkeypatch)
-    module(name, text, monkeypatch)
-    said = []
-    for key, test in vars(module("checks", checks, monkeypatch)).items():
-        if key.startswith("test_"):
-            try:
-                test()
-            except pytest.fail.Exception as failure:
-                said.append(str(failure))
-    return said
-
-
-@pytest.fixture
-def exercise(command, tmp_path):
-    def exercise(name):
-        command(importlib.import_module(name), "--exercise hw")
-        return [(tmp_path / "hw" / f"{x}{name}.py").read_text("utf-8") for x in ("", "test_")]
-
-    return exercise
-
-
-@pytest.mark.parametrize(
-    ("name", "result"),
-    [
-        ("bandits", r"UCB: 1\.[45]\d a step and 8\d%"),
-        ("mdp", r"24\.42"),
-        ("tabular", r"wins [67]\d\d of 1000"),
-        ("nn", r"error 0\.000\d+\n$"),
-        ("dqn", r"mean score (4[5-9]\d|500)"),
-        ("policy_search", r"mean score (4[5-9]\d|500)"),
-        ("a3c", r"mean score [1-5]\d\d\."),  # its workers race, and random play scores 22
-    ],
-)
-def test_a_lesson_runs_alone_and_learns(name, result, command, tmp_path):
-    command(importlib.import_module(name), "--lesson hw")
-    ran = python(f"{name}.py", cwd=tmp_path / "hw", PYTHONPATH="", PYTHONIOENCODING="ascii")
-    assert ran.stderr == "" and re.search(result, ran.stdout), ran.stdout
-    assert all("Part 2" not in path.read_text("utf-8") for path in tmp_path.glob("hw/*.py"))
-
-
-@nn.one_thread()
-def test_pongs_lesson_plays_pong_and_learns_a_small_game(monkeypatch, capsys):
-    module("nn", lessons.lesson(ROOT / "nn.py"), monkeypatch)
-    lesson = module("pg_pong", lessons.lesson(ROOT / "pg_pong.py"), monkeypatch)
-    lesson.main(games=1)
-    lesson.make_pong = lambda: lesson.Difference(Rally())
-    lesson.main(games=60)
-    first, *_, last = capsys.readouterr().out.splitlines()
-    assert re.match(r"game 1: score -\d\d", first) and float(last.split()[5]) > 12
+@each_chapter
+def test_an_exercise_fails_with_instructions_and_passes_with_the_lesson(name):
+    exercise = Exercise(name)
+    assert exercise.verdicts() == {}
+    exercise.use(exercise.text.replace(lessons.GIVEN, "nn"))
+    said = exercise.verdicts()
+    assert 3 <= len(said) == exercise.text.count("    # Write ") == len(exercise.tests)
+    assert all(re.fullmatch(r"Write .*(Slides|Handbook).*", line) for line in said.values())
 
 
 @each_chapter
-def test_an_exercise_fails_with_instructions_and_passes_with_the_lesson(
-    name, exercise, monkeypatch
-):
-    text, checks = exercise(name)
-    said = failures(name, text, checks, monkeypatch)
-    assert 2 <= len(said) == text.count("    # Write ") == checks.count("\n@check") <= 4
-    assert all(re.fullmatch(r"Write .*(Slides|Handbook).*", line) for line in said)
-    assert failures(name, lessons.lesson(ROOT / f"{name}.py"), checks, monkeypatch) == []
+def test_every_mutant_that_behaves_differently_fails(name):
+    count, survivors = Exercise(name, patience=0.5).survivors()
+    assert count > 100 and [x for x in survivors if not is_harmless(x)] == []
+
+
+HARMLESS = {
+    "another array of the same length or type": [r"-> \w+ in (len\(\w+\)|\w+\.(shape|dtype))$"],
+    "first values that are all overwritten": [r"^(returns|discount_rewards|losses): np.zeros"],
+    "a draw that is never exactly on the edge": [r"rng.random\(.*-> rng.random\(.*\) <= "],
+    "a fair coin, called the other way": [r"double_q_episode: .*(-> \(Q2, Q1\) if|\) > 0.5)"],
+    "the same array under another name": [
+        r"old -> V in (V.copy|backup)",
+        "net -> optimizer in optimizer.params",
+    ],
+    "another measure of what is only rounding": [r"^improve: .*(abs\(V\).mean|abs\(q\))"],
+    "the only row, or any negative length": [r"0 -> -1 in (net.predict|\(-1, :-1)", "1 -> 2 in -2"],
+    "a count that cannot skip, and lists of one length": [">= t_max", "strict=False"],
+}
+
+
+def is_harmless(slip):
+    return any(re.search(pattern, slip) for patterns in HARMLESS.values() for pattern in patterns)
+
+
+@each_chapter
+def test_solutions_in_another_style_pass(name):
+    exercise = Exercise(name)
+    others = lessons.functions((ROOT / "tests/other_solutions" / f"{name}.txt").read_text("utf-8"))
+    assert others.keys() == exercise.gaps.keys()
+    for gap, node in others.items():
+        exercise.fill(gap, node)
+    assert exercise.verdicts() == {}
+
+
+@each_chapter
+def test_main_uses_every_function_that_is_filled_in(name, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    exercise, called = Exercise(name), set()
+    lesson = exercise.module
+    lesson.draw = exercise.given.plot = lesson.plot = lambda *_, **__: None
+    lesson.nn = exercise.given
+    small = {
+        "tabular": {"episodes": 5},
+        "dqn": {"steps": 502},
+        "pg_pong": {"steps": 1200, "hidden": 2},
+    }
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_qualname))
+    try:
+        if name == "a3c":  # main runs this in each of its processes
+            net, T = lesson.nn.mlp([4, 3]), type("Counter", (), {"value": 0})
+            lesson.cartpole_worker(net, lesson.nn.SGD(net.params), net.params.copy(), T, 9, 0)
+        else:
+            lesson.main(**small.get(name, {"steps": 2000} if name == "policy_search" else {}))
+    finally:
+        sys.setprofile(None)
+    assert called >= exercise.gaps.keys()
 
 
 ENDING = "an ending is ignored"
@@ -96,10 +94,10 @@ LIMIT = "a time limit is taken for an ending"
         ("bandits", "1 / n if alpha is None else alpha", "1 / n", "erases optimism"),
         ("bandits", "(r - b)[:, None]", "r[:, None]", "the baseline is left out"),
         ("bandits", "Q + c * np", "Q - c * np", "the sign is flipped"),
-        ("mdp", "gamma * (model.P[s] @ V)", "(model.P[s] @ V)", "gamma is left out"),
-        ("mdp", "(model.P[s] @ V)", "(model.P[s] * V).max(axis=-1)", "only one next state"),
+        ("mdp", "gamma * (P @ V)", "(P @ V)", "gamma is left out"),
+        ("mdp", "(P @ V)", "(P * V).max(axis=-1)", "only one next state"),
         ("mdp", "> V + 1e-11 * abs(V).max()", ">= V", "take turns for ever"),
-        ("mdp", "abs(V - old)", "(V - old)", "has no abs"),
+        ("mdp", "abs(V - old)", "(V - old)", "up or down"),
         (
             "dqn",
             "target_net.params[:] = net.params",
@@ -107,8 +105,20 @@ LIMIT = "a time limit is taken for an ending"
             "without [:]",
         ),
         ("dqn", "explore(net.predict", "explore(target_net.predict", "explore is given"),
-        ("a3c", "nn.log_softmax(y[:, :-1])", "np.log(nn.softmax(y[:, :-1]))", "rounded to 0"),
-        ("mdp", "gamma, s).max(axis=-1)", "gamma, s).mean(axis=-1)", "the mean is taken"),
+        ("a3c", "-log_pi @", "-np.log(np.exp(log_pi)) @", "rounded to 0"),
+        ("dqn", "(s2).max(axis=1)", "(s2).max()", "one max is taken over the whole batch"),
+        ("dqn", "        yield\n", "", "yield"),
+        ("tabular", "s, a, over = s2, a2,", "a, over = a2,", "the row that act is shown"),
+        ("tabular", "other[s2][argmax(Q[s2], rng)]", "max(Q[s2])", "one table both picks"),
+        ("mdp", "        yield V\n        if abs", "        if False and abs", "never returns"),
+        ("nn", "blocks += dy", "blocks[:] = dy", "overwrite each other"),
+        (
+            "policy_search",
+            "        s, r, terminated, truncated, _ = env.step(a)\n        td_error = float(r) + gamma * value(net, s,",
+            "        s2, r, terminated, truncated, _ = env.step(a)\n        td_error = float(r) + gamma * value(net, s2,",
+            "share at step 2",
+        ),
+        ("mdp", "gamma).max(axis=1)", "gamma).mean(axis=1)", "the mean is taken"),
         ("tabular", " if first_visit else every", " if False else every", "every visit counts"),
         ("tabular", "r if terminated else r + gamma * max", "r + gamma * max", ENDING),
         ("tabular", "r + gamma * max", "r + max", "gamma is left out"),
@@ -151,24 +161,48 @@ LIMIT = "a time limit is taken for an ending"
             LIMIT,
         ),
         ("policy_search", "gamma * value(net", "value(net", "gamma is left out"),
-        ("policy_search", "discount *= gamma", "pass", "not weighed by gamma"),
+        ("policy_search", "discount *= gamma", "pass", "do s and t move on"),
         ("a3c", "R = 0.0 if terminated", "R = 0.0 if terminated or truncated", LIMIT),
         ("a3c", "+ gamma * R", "+ R", "gamma is left out"),
         ("a3c", "* advantage[:, None]", "* R[:, None]", "not the advantage"),
-        ("a3c", "net.params[:] = optimizer.params", "pass", "θ is not copied"),
+        ("a3c", "net.params[:] = optimizer.params", "pass", "a copy of θ"),
     ],
 )
-def test_a_planted_mistake_is_caught_and_named(name, right, wrong, hint, exercise, monkeypatch):
-    text, checks = lessons.lesson(ROOT / f"{name}.py"), exercise(name)[1]
-    assert right in text
-    assert hint in "".join(failures(name, text.replace(right, wrong), checks, monkeypatch))
+def test_a_planted_mistake_is_caught_and_named(name, right, wrong, hint):
+    exercise = Exercise(name, patience=1)
+    assert right in exercise.solution
+    exercise.use(exercise.solution.replace(right, wrong))
+    assert hint in "".join(exercise.verdicts().values())
 
 
-def test_pytest_in_the_folder_and_work_is_never_overwritten(exercise, command, tmp_path):
-    text = exercise("dqn")[0]
-    result = python("-m", "pytest", cwd=tmp_path / "hw", PYTHONPATH="")
-    assert "3 failed" in result.stdout and "Write td_loss" in result.stdout
+def test_a_failure_blames_the_function_at_fault():
+    exercise = Exercise("dqn")
+    exercise.given.Linear.backward = lambda *_: 1 / 0
+    assert exercise.verdicts()["test_td_loss"].startswith("The fault is in nn_given.py")
+    exercise = Exercise("mdp")
+    exercise.fill("backup", ast.parse("def backup(model, V, gamma, s=None): 1 / 0"))
+    said = exercise.verdicts()
+    assert "in backup" in said["test_backup"]
+    assert said["test_value_sweeps"] == "first make test_backup pass"
+
+
+@pytest.mark.parametrize("order", [("dqn", "nn"), ("nn", "dqn")])
+def test_exercises_share_a_folder_in_any_order_and_no_work_is_overwritten(order, command, tmp_path):
+    for name in order:
+        command(importlib.import_module(name), "--exercise hw")
+    text = (tmp_path / "hw/dqn.py").read_text("utf-8")
+    solved = (ROOT / "dqn.py").read_text("utf-8").replace("import nn\n", "import nn_given as nn\n")
     for flags in "--lesson hw", "--exercise hw", "--lesson new --seed 1", "--lesson hw/dqn.py":
         with pytest.raises(SystemExit, match=r"^error: [^\n]*$"):
             command(importlib.import_module("dqn"), flags)
     assert (tmp_path / "hw/dqn.py").read_text("utf-8") == text
+    (tmp_path / "hw/dqn.py").write_text(solved, "utf-8")
+    result = python("-m", "pytest", cwd=tmp_path / "hw", PYTHONPATH="")
+    assert "5 failed, 4 passed" in result.stdout and "Write ReLU.backward" in result.stdout
+
+
+def test_a_lesson_is_a_copy_or_with_no_folder_its_main(command, tmp_path):
+    command(importlib.import_module("dqn"), "--lesson hw")
+    for name in "dqn.py", "nn.py":
+        assert (tmp_path / "hw" / name).read_text("utf-8") == (ROOT / name).read_text("utf-8")
+    assert "policy iteration, after 3" in command(importlib.import_module("mdp"), "--lesson")

@@ -179,7 +179,7 @@ def test_no_discount(solver):
     "world", [GRID, mdp.robot(step_reward=0.01), mdp.from_map("S # 1", step_reward=-1)]
 )
 def test_infinite_values_are_an_error(solver, world, monkeypatch):
-    monkeypatch.setattr(mdp, "MAX_SWEEPS", 1000)
+    monkeypatch.setattr("applied.mdp_calls.MAX_SWEEPS", 1000)
     with pytest.raises(ValueError, match="gamma under 1"):
         solver(world, 1)
     with pytest.raises(ValueError, match="gamma under 1"):
@@ -273,6 +273,10 @@ def test_maps_as_people_save_them(text):
         (lambda: mdp.from_map("# goal #\n. . ."), "line 1, column 2"),
         (lambda: mdp.from_map(".,,1\n.,.,."), "line 1, column 2"),
         (lambda: mdp.from_map(".,,1\n.,,."), "line 1, column 2"),
+        (lambda: mdp.from_map("0,1,2,3\n.,.,.,1\nS,.,.,."), "line 1 counts 0, 1, 2"),
+        (lambda: mdp.from_map(",0,1\n0,.,1\n1,S,."), "line 1 counts 0, 1"),
+        (lambda: mdp.from_map("0,.,1\n1,S,.\n2,.,."), "first column counts"),
+        (lambda: mdp.from_map("free,wall,goal\nS,.,."), "line 1 has a word for each column"),
         (lambda: mdp.from_map("S nan"), "unknown cell"),
         (lambda: mdp.from_map("S . 0,5"), "one cell or two"),
         (lambda: mdp.from_map("S;.;1,000"), "one cell or two"),

@@ -8,7 +8,10 @@ from conftest import Counter, Spot, cartpole, slopes
 import a3c
 import dqn
 import nn
-import pg_pong
+from applied import layers
+from applied.optimizers import Accumulate
+from applied.pg_pong_calls import SparseLinear
+from applied.policies import policy_for
 
 ROWS, IMAGES = (5, 4), (2, 9, 8, 3)
 
@@ -18,16 +21,15 @@ ROWS, IMAGES = (5, 4), (2, 9, 8, 3)
     [
         (nn.Linear(4, 3), ROWS),
         (nn.Linear(4, 3, bias=False), ROWS),
-        (pg_pong.SparseLinear(4, 3, gains=[1, 2, 3, 4]), (40, 4)),
+        (SparseLinear(4, 3, gains=[1, 2, 3, 4]), (40, 4)),
         (nn.ReLU(), ROWS),
-        (nn.Tanh(), ROWS),
         (nn.Normalise(), ROWS),
         (nn.Scale([1, 2, 3, 4], 5), ROWS),
         (nn.Units(7.0, first=2), ROWS),
-        (dqn.Dueling(3), ROWS),
-        (dqn.Dueling(1, 2), ROWS),
+        (layers.Dueling(3), ROWS),
+        (layers.Dueling(1, 2), ROWS),
         (nn.Conv2d(3, 4, 3, 2), IMAGES),
-        (nn.FastConv2d(3, 4, 3, 2), IMAGES),
+        (nn.Conv2d(3, 4, 4, 2), IMAGES),
         (nn.Flatten(), IMAGES),
         (nn.Pad(1, 2, margin=1), IMAGES),
         (nn.CosinePool(9, 8, 3), IMAGES),
@@ -41,27 +43,25 @@ def test_every_gradient(layer, shape, rng):
 
 
 def test_the_gradient_check_sees_a_wrong_backward_pass(rng):
-    class Wrong(nn.Tanh):
+    class Wrong(nn.ReLU):
         def backward(self, y, dy):
             return dy * (1 - y)
 
     assert nn.gradient_check(Wrong(), rng.normal(size=ROWS)) > 1e-3
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_both_convolutions_match_the_definition(seed):
+@pytest.mark.parametrize("seed", range(30))
+def test_the_convolution_matches_the_definition(seed):
     rng = np.random.default_rng(seed)
     k, stride, channels = rng.integers(1, 5, 3).tolist()
     x = rng.normal(size=(2, *rng.integers(k, 12, 2), channels)).astype(np.float32)
-    plain, fast = (
-        nn.Sequential(Conv(channels, 3, k, stride)).layers[0] for Conv in (nn.Conv2d, nn.FastConv2d)
-    )
-    y, cache = plain.forward(x)
+    layer = nn.Sequential(nn.Conv2d(channels, 3, k, stride)).layers[0]
+    y = layer.forward(x)[0]
     assert y.shape[1:3] == tuple((side - k) // stride + 1 for side in x.shape[1:3])
-    i, j = (stride * (side - 1) for side in y.shape[1:3])
-    assert y[1, -1, -1] == pytest.approx(x[1, i : i + k, j : j + k].ravel() @ plain.W, abs=1e-5)
-    assert fast.forward(x)[0] == pytest.approx(y, abs=1e-5)
-    assert fast.backward(cache, y) == pytest.approx(plain.backward(cache, y), abs=1e-5)
+    for i, j in np.ndindex(y.shape[1:3]):
+        patch = x[1, i * stride : i * stride + k, j * stride : j * stride + k]
+        assert y[1, i, j] == pytest.approx(patch.ravel() @ layer.W, abs=1e-5)
+    assert seed > 9 or nn.gradient_check(layer, x[:1]) < 1e-6
 
 
 def test_the_handbooks_sides():
@@ -88,7 +88,6 @@ def test_every_pixel_reaches_the_output(seed, motion):
 
 def test_probabilities_never_overflow(rng):
     assert nn.log_softmax([1000.0, 0]).tolist() == [0, -1000]
-    assert nn.sigmoid([-1000.0, 0, 1000]).tolist() == [0, 0.5, 1]
     draws = [nn.sample(np.array([1.0, 2, 3]), rng) for _ in range(10_000)]
     assert np.bincount(draws) / 10_000 == pytest.approx([0.09, 0.2447, 0.6652], abs=0.015)
 
@@ -104,16 +103,26 @@ def test_two_steps_of_each_optimizer(Optimizer, end):
     assert optimizer.params.dtype == np.float32
 
 
-def test_adams_step_stays_small_when_a_racing_worker_has_lost_its_squares():
-    optimizer = nn.Adam(np.zeros(1, np.float32), 0.001)
-    optimizer.step(np.ones(1, np.float32))
-    optimizer.state[0][:] = 0
-    optimizer.step(np.zeros(1, np.float32))
-    assert -0.02 < optimizer.params[0] < 0
+def test_a_part_that_is_in_a_network_cannot_join_another():
+    trunk, layer = nn.mlp([2, 3]), nn.Linear(3, 1)
+    first = nn.Sequential(trunk, nn.ReLU(), layer)
+    for parts in (trunk, nn.Linear(3, 2)), (nn.Linear(2, 3), layer), [nn.Linear(2, 2)] * 2:
+        with pytest.raises(ValueError, match=r"in a network already.*copy"):
+            nn.Sequential(*parts)
+    before, second = trunk.params.copy(), nn.Sequential(trunk.copy(), layer.copy())
+    first.backward(np.ones_like(first(np.eye(2))))
+    nn.SGD(first.params).step(first.grads)
+    assert (trunk.params != before).any() and np.array_equal(second.parts[0].params, before)
+
+
+def test_weights_that_are_set_by_hand_stay():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 1)
+    first.W, second.W[:] = np.array([[1, 2], [3, 4]]), 0
+    assert nn.Sequential(first, second).params.tolist() == [1, 2, 3, 4, 0, 0, 0, 0, 0]
 
 
 def test_accumulating_and_clipping():
-    summed = nn.Accumulate(nn.SGD(np.zeros(2), 1), 2)
+    summed = Accumulate(nn.SGD(np.zeros(2), 1), 2)
     seen = [(summed.step(np.array([g, 0.0])), summed.params[0])[1] for g in (1, 2, 4, 8)]
     assert seen == [0, -3, -3, -15]
     grads = np.array([3.0, 4])
@@ -122,7 +131,7 @@ def test_accumulating_and_clipping():
 
 def test_copies_keep_their_views_and_share_nothing():
     net = nn.Parallel(nn.mlp([2, 3, 1]), nn.mlp([2, 1]))
-    for twin in net.copy(), pickle.loads(pickle.dumps(net)), nn.Sequential(*net.layers[0].layers):
+    for twin in net.copy(), pickle.loads(pickle.dumps(net)), net.parts[0].copy():
         twin.params[:] = 0
         assert not twin.predict([[1, 1]]).any() and net.predict([[1, 1]]).all()
 
@@ -131,7 +140,7 @@ def test_copies_keep_their_views_and_share_nothing():
     "space", [gym.spaces.Discrete(4), gym.spaces.Box(-9, 9, (2,)), gym.spaces.Box(0, 0.8, (2,))]
 )
 def test_the_gradients_of_each_policy(space, rng):
-    policy, y = nn.policy_for(space), rng.normal(size=(5, 4))
+    policy, y = policy_for(space), rng.normal(size=(5, 4))
     a = np.array([policy.sample(row, rng) for row in y])
     for quantity in (lambda: policy.log_probability(y, a)), (lambda: policy.entropy(y)):
         assert quantity()[1] == pytest.approx(slopes(lambda f=quantity: f()[0].sum(), y), abs=1e-5)
@@ -157,7 +166,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     before = net.params.copy()
     for other, cause in (
         (nn.mlp([4, 4, 1]), r"\(4, 4\).*\(2, 6\)"),
-        (nn.mlp([2, 6, 1], nn.Tanh), "Tanh"),
+        (nn.mlp([2, 6, 1], nn.Normalise), "Normalise"),
     ):
         other.save(path)
         with pytest.raises(ValueError, match=cause):
@@ -174,9 +183,8 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         (lambda: nn.mlp([4]), "two or more widths"),
         (lambda: nn.mlp([4, 2])(np.ones((3, 5))), r"Linear\(4, 2\) cannot take .*\(3, 5\)"),
         (lambda: nn.mlp([4, 2]).backward(np.ones((1, 2))), r"net\(x\) first"),
-        (lambda: dqn.build(Counter(), hidden=[10**9]), "weights_in_a_layer"),
+        (lambda: dqn.build(Counter(), hidden=[10**9]), "weights in a layer"),
         (lambda: dqn.build(Spot(), conv=[(4, 99, 1)]), "does not fit"),
-        (lambda: dqn.build(gym.make("Blackjack-v1")), "FlattenObservation"),
     ],
 )
 def test_bad_input(call, message):

@@ -5,6 +5,9 @@ from conftest import Counter, Rally, slopes
 import experiment
 import nn
 import pg_pong
+from applied.pg_pong_calls import rarity
+
+sigmoid = np.vectorize(pg_pong.sigmoid)
 
 
 def test_discounted_rewards():
@@ -17,7 +20,7 @@ def test_discounted_rewards():
 @pytest.mark.parametrize(("z", "slope"), [(1, 0.39322), (0, 0.5)])
 def test_equation_6(z, slope):
     """Up pays 1 and down -1. Each sample is weighed by its chance."""
-    net, p = nn.Sequential(nn.Linear(1, 1, bias=False)), nn.sigmoid(z)
+    net, p = nn.Sequential(nn.Linear(1, 1, bias=False)), sigmoid(z)
     net.params[:] = z
     assert pg_pong.chance_of_up(net, np.ones(1)) == pytest.approx(p)
     dlogps, rewards = np.array([1 - p, -p]), np.array([p, -(1 - p)])
@@ -28,9 +31,9 @@ def test_equation_6(z, slope):
 
 def test_the_bonus_climbs_the_entropy(rng):
     z, y = rng.normal(size=9), rng.integers(2, size=9)
-    entropy = lambda: -sum(nn.sigmoid(x) @ np.log(nn.sigmoid(x)) for x in (z, -z))  # noqa: E731
-    dlogps = y - nn.sigmoid(z)
-    assert dlogps * pg_pong.rarity(dlogps) == pytest.approx(slopes(entropy, z), abs=1e-6)
+    entropy = lambda: -sum(sigmoid(x) @ np.log(sigmoid(x)) for x in (z, -z))  # noqa: E731
+    dlogps = y - sigmoid(z)
+    assert dlogps * rarity(dlogps) == pytest.approx(slopes(entropy, z), abs=1e-6)
 
 
 def test_the_network_is_that_of_the_slides_and_sees_what_moves(rng):
@@ -66,3 +69,13 @@ def test_bad_input():
         pg_pong.build(Rally(), gain=1, ball_only=True)
     with pytest.raises(ValueError, match="batch_steps has no effect"):
         pg_pong.train(Rally, None, batch_games=2, batch_steps=9)
+
+
+def test_the_lessons_main_plays_pong_and_learns_a_small_game(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    pg_pong.main(steps=1200)
+    monkeypatch.setattr(pg_pong, "make_pong", lambda: pg_pong.Difference(Rally()))
+    pg_pong.main(hidden=50, lr=0.01, steps=2400)
+    first, *_, last, _ = capsys.readouterr().out.splitlines()
+    assert first.startswith("game 1: score -") and float(last.split()[-1]) > 12
+    assert (tmp_path / "pg_pong.png").exists()

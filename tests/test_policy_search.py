@@ -7,13 +7,15 @@ import a3c
 import experiment
 import nn
 import policy_search
+from applied.policies import policy_for
+from applied.policy_search_calls import METHODS, Undecided
 
 
 def test_returns():
     assert policy_search.returns(np.array([1, 1, 1]), 0.5).tolist() == [1.75, 1.5, 1]
 
 
-@pytest.mark.parametrize("method", policy_search.OWN)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_cartpole(method):
     net = policy_search.build(cartpole(), method=method)
     policy_search.train(cartpole, net, method=method, steps=100_000, stop_at=200, stop_games=10)
@@ -29,27 +31,29 @@ def test_a_time_limit_is_not_an_ending(method, ends, value):
     assert net.predict([[0]])[0, -1] == pytest.approx(value, abs=0.03)
 
 
-def test_reinforce_weighs_each_step_by_its_discounted_return(rng):
+@pytest.mark.parametrize("games", [1, 3])
+def test_reinforce_weighs_each_step_by_its_discounted_return(games, rng):
     actions = []
     env = gym.wrappers.TransformAction(Counter(3, True), lambda a: actions.append(a) or a, None)
     net = nn.Sequential(nn.Scale(0, 1), table(0, 0))
-    next(policy_search.reinforce(env, net, nn.SGD(net.params, 1), rng, gamma=0.5, baseline=False))
-    assert net.params[1] == pytest.approx((np.array(actions) - 0.5) @ [1.75, 1.5, 1])
+    next(policy_search.reinforce(env, net, nn.SGD(net.params, 1), rng, 0.5, False, games))
+    each = (np.reshape(actions, (games, 3)) - 0.5) @ [1.75, 1.5, 1]
+    assert net.params[1] == pytest.approx(each.mean())
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_trust_region_step_gains_and_stays_within_max_kl(seed):
-    rng, net = np.random.default_rng(seed), nn.mlp([3, 8, 4], seed=seed)
+    rng, net = np.random.default_rng(seed), nn.mlp([3, 8, 5], seed=seed)
     s, a, advantage = rng.normal(size=(200, 3)), rng.integers(4, size=200), rng.normal(size=200)
-    old = nn.log_softmax(net.predict(s))
-    kl = policy_search.trust_region_step(net, s, a, advantage, 4, 0.01)
-    change = nn.log_softmax(net.predict(s)) - old
+    old = nn.log_softmax(net.predict(s)[:, :-1])
+    kl = policy_search.trust_region_step(net, s, a, advantage, 0.01)
+    change = nn.log_softmax(net.predict(s)[:, :-1]) - old
     assert kl == pytest.approx(-(np.exp(old) * change).sum(axis=1).mean(), abs=1e-6)
     assert 0.002 < kl <= 0.01 and np.expm1(change[np.arange(200), a]) @ advantage > 0
 
 
 def test_ppo_climbs_the_clipped_objective(rng):
-    policy, net = nn.Softmax(gym.spaces.Discrete(3)), in_float64(nn.mlp([2, 4]))
+    policy, net = policy_for(gym.spaces.Discrete(3)), in_float64(nn.mlp([2, 4]))
     s, a, A, G = rng.normal(size=(30, 2)), rng.integers(3, size=30), *rng.normal(size=(2, 30))
     old = policy.log_probability(net.predict(s)[:, :-1], a)[0]
 
@@ -64,11 +68,8 @@ def test_ppo_climbs_the_clipped_objective(rng):
             assert -grads == pytest.approx(slopes(objective, net.params), abs=1e-6)
             super().step(grads)
 
-    next(
-        policy_search.ppo(
-            iter([(s, a, A, G)]), net, Checker(net.params, 1), rng, policy, 4, 0.2, lambda: 0.1
-        )
-    )
+    parts = None, Undecided(net, policy, lambda: 0.1, {}), Checker(net.params, 1), rng
+    next(policy_search.ppo(*parts, epochs=4, collect=lambda *_: (s, a, A, G)))
     assert (
         abs(policy.log_probability(net.predict(s)[:, :-1], a)[0] - old).max() > 0.25
     )  # it clipped

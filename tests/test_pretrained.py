@@ -29,7 +29,7 @@ def test_every_script_has_one_for_its_default_task_within_15_megabytes():
 
 
 def test_another_protocol_finds_the_same_agent_and_another_task_is_named(command):
-    assert agents.pretrained(settings.Chapter.of(vars(dqn)), "Pong-v0").name == "dqn-Pong.npz"
+    assert agents.pretrained(settings.chapter_of(dqn), "Pong-v0").name == "dqn-Pong.npz"
     assert command(dqn, "--evaluate --env CartPole-v0 --episodes 1").endswith(
         "200.0 over 1 episodes\n"
     )

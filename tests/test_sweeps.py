@@ -6,14 +6,12 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 from conftest import ROOT, python
 from PIL import Image
 
-import experiment
 import policy_search
-from experiment import sweeps
+from experiment import scores, sweeps, terminal
 
 SCRIPT = ROOT / "policy_search.py"
 
@@ -35,8 +33,9 @@ def test_a_run_per_value_and_seed_each_as_if_alone(tmp_path):
     assert [(row["setting"], row["seed"], int(row["steps"]) // 100) for row in rows] == [
         (f"hidden={hidden}", seed, 3) for hidden in ("4", "8+8") for seed in "56"
     ]
-    mean = np.mean([float(row["score"]) for row in rows[2:]])
-    assert result.stdout.splitlines()[-2].split()[:2] == ["hidden=8+8", f"{mean:.5g}"]
+    *_, last_row, verdict, _ = result.stdout.splitlines()
+    assert last_row.startswith("hidden=8+8") and "cannot tell" in verdict
+    assert scores.with_error([float(row["score"]) for row in rows[2:]]) in last_row
     assert Image.open(tmp_path / "a/sweep.png").width > 500
     python(SCRIPT, *flags, "--hidden", "8,8", "--seed", 6, "--out", "b", cwd=tmp_path)
     alone, swept = summary(tmp_path / "b"), summary(tmp_path / "a/hidden=8+8-seed=6")
@@ -109,5 +108,5 @@ def test_a_bad_sweep_is_refused_before_any_run(flags, message, tmp_path, monkeyp
     monkeypatch.setattr(sys, "argv", [str(SCRIPT), *flags.split()])
     script = policy_search
     with pytest.raises(SystemExit, match=message):
-        experiment.main(script.build, script.train, script.act, script.PRESETS)
+        terminal.start(script.__name__, vars(script))
     assert not any(tmp_path.iterdir())

@@ -1,3 +1,4 @@
+import pydoc
 import random
 
 import gymnasium as gym
@@ -390,8 +391,8 @@ class Slip(Script):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (Script([0] * 4, [0, 0, np.inf]), "reward is inf at step 3 of episode 1"),
-        (Script([0] * 4, [0, np.nan, 0]), "reward is nan at step 2"),
+        (Script([0] * 4, [0, 0, np.inf]), "reward inf at step 3"),
+        (Script([0] * 4, [0, np.nan, 0]), "reward nan at step 2"),
         (seen_as(gym.spaces.Discrete(2), 0, np.nan), "observation nan at step 1"),
         (seen_as(gym.spaces.Discrete(2), 0, -1), "observation -1 at step 1"),
         (seen_as(gym.spaces.Box(0, 3, (1,), int), [0], [0.5]), r"observation \[0.5\] at step 1"),
@@ -427,3 +428,10 @@ def test_bad_bins():
     for name, bins in (("FrozenLake-v1", 5), ("CartPole-v1", 1), ("CartPole-v1", 100)):
         with pytest.raises(ValueError, match="bins"):
             tabular.q_learning(tabular.Bins(gym.make(name), bins))
+
+
+@pytest.mark.parametrize("method", CONTROL)
+def test_none_is_the_usual_alpha_and_help_names_the_options(method):
+    env = gym.make("FrozenLake-v1")
+    assert np.array_equal(method(env, alpha=None, episodes=99), method(env, episodes=99))
+    assert "options" in pydoc.render_doc(method) and "lesson" not in pydoc.render_doc(method)

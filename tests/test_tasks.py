@@ -14,6 +14,10 @@ import environments
 import experiment
 import nn
 import policy_search
+from applied.games import Checked, random_play
+from applied.judge import Kept
+from applied.learner import ILLEGAL, Learner
+from applied.policy_search_calls import METHODS
 
 LEARNERS = {
     "dqn": (dqn, {}, {"prefill": 50}),
@@ -23,7 +27,7 @@ LEARNERS = {
 OTHERS = {
     "quantiles": (dqn, {"quantiles": 2}, {"prefill": 50, "double": True}),
     "softmax": (dqn, {}, {"prefill": 50, "tau": 0}),
-    **{name: (policy_search, {"method": name}, {}) for name in policy_search.OWN if name != "ppo"},
+    **{name: (policy_search, {"method": name}, {}) for name in METHODS if name != "ppo"},
 }
 each_learner = pytest.mark.parametrize("learner", LEARNERS)
 
@@ -66,8 +70,11 @@ def test_dqn_weighs_a_rare_large_loss_in_full():
 
     def choice(**settings):
         net = dqn.build(Gamble(1, ends=True), hidden=[8])
-        dqn.train(lambda: Gamble(1, ends=True), net, steps=2000, prefill=50, lr=0.02, **settings)
-        net.params[:] = net.latest  # what it has learned, and not an earlier agent that was lucky
+        quick = dict(steps=2000, prefill=50, lr=0.02, kept=Kept())
+        dqn.train(lambda: Gamble(1, ends=True), net, **quick, **settings)
+        net.params[:] = quick[
+            "kept"
+        ].latest  # what it has learned, and not an earlier agent that was lucky
         return dqn.act(net, [0], spaces.Discrete(2))
 
     assert (choice(), choice(huber=True)) == (0, 1)
@@ -103,7 +110,7 @@ def test_every_kind_of_observation_by_import_and_by_name(space, kind):
     def raw():
         return gym.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space)
 
-    assert nn.kind_of(raw()) == nn.kind_of(environments.make(raw)) == kind
+    assert environments.kind_of(raw()) == environments.kind_of(environments.make(raw)) == kind
     assert kind != "board" or environments.make(raw).observation_space == space
     for make_env in raw, functools.partial(environments.make, raw):
         net = learn("dqn", make_env, steps=60, memory=99)[0]
@@ -132,10 +139,10 @@ def test_no_learner_plays_an_illegal_move(learner, tmp_path):
 
 def test_the_target_takes_its_max_over_legal_moves_only(rng):
     net = nn.Sequential(nn.Flatten(), nn.Linear(6, 6))
-    env, learner = nn.prepare(Pick(), net, nn.Tally(), rng)
-    s, info = env.reset()
-    assert np.array_equal(learner.predict([s])[0] > nn.ILLEGAL, info["action_mask"])
-    assert nn.prepare(gym.make("Taxi-v4"), net, nn.Tally(), rng)[0].observation_space.n == 500
+    learner = Learner(Checked(Pick()), net, random_play(Pick(), 0, None), rng)
+    s, info = learner.env.reset()
+    assert np.array_equal(learner.net().copy().predict([s])[0] > ILLEGAL, info["action_mask"])
+    assert not random_play(gym.make("Taxi-v4"), 0, None).has_masks
 
 
 def test_episodes_that_never_end_are_cut_and_ones_own_limit_holds():
@@ -192,11 +199,10 @@ def test_the_old_interface_is_one_line_and_ones_own_error_a_traceback(command):
         command(dqn, "--env Raises-v0")
 
 
-def test_one_environment_cannot_serve_several_games():
+@each_learner
+def test_one_environment_is_copied_for_each_game(learner):
     env = Counter()
-    with pytest.raises(ValueError, match="share one environment"):
-        learn("a3c", lambda: env)
-    assert learn("dqn", lambda: env, steps=3000)[1] == [3] * 1000  # and trials use a copy
+    assert {*learn(learner, lambda: env, steps=1000)[1]} == {3}
 
 
 @each_learner

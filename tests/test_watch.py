@@ -46,17 +46,16 @@ def press(monkeypatch, *keys):
 
 
 def assert_true(sums):
-    left, right = re.split("[=←] ", sums)[-2:]
-    worked_out = eval(left.replace("×", "*").replace("−", "-"))
-    assert worked_out == pytest.approx(float(right.replace("−", "-")), abs=0.015), sums
+    terms, written = re.fullmatch(r".*? = (.*);.* = (.*)", sums.replace("−", "-")).groups()
+    assert eval(terms.replace("×", "*")) == pytest.approx(float(written), abs=0.015), sums
 
 
 def test_one_key_is_one_sweep(monkeypatch, captions):
     press(monkeypatch, None, None, "space", None, "space", None, None)
     with pytest.raises(KeyboardInterrupt):
-        watch.sweeps(mdp.robot(), 0.9, False, None)
+        watch.sweeps(mdp, mdp.robot(), 0.9, False, None)
     assert len(captions) == 3 and "sweep 2" in captions[2][0]
-    assert captions[1][1].startswith("V(s) ← Q(s,→) = 0.8 × (0 + 0.9 × 1.00) + 0.1 × (0 + 0.9 ×")
+    assert captions[1][1].startswith("Q(s,→) = 0.8 × (0 + 0.9 × 1.00) + 0.1 × (0 + 0.9 ×")
     assert captions[1][1].endswith("= 0.72")
 
 
@@ -64,37 +63,45 @@ def test_enter_runs_on_and_pauses(monkeypatch, captions):
     learn = functools.partial(tabular.q_learning, mdp.Simulator(WORLD), episodes=30, gamma=0.9)
     press(monkeypatch, "space", "return", None, None, "return", None, None, None)
     with pytest.raises(KeyboardInterrupt):
-        watch.updates(learn, "Q", WORLD, 0.9, None)
+        watch.updates(mdp, learn, "Q", WORLD, 0.9, None)
     assert len(captions) == 5 and "update 5" in captions[-1][0]
 
 
 def test_watching_to_the_end_learns_the_same_table(monkeypatch, captions):
     learn = functools.partial(tabular.sarsa, mdp.Simulator(WORLD), episodes=3, gamma=0.9)
     press(monkeypatch, "return", *[None] * 80)
-    assert np.array_equal(watch.updates(learn, "Q", WORLD, 0.9, None), learn())
+    assert np.array_equal(watch.updates(mdp, learn, "Q", WORLD, 0.9, None), learn())
     assert "after all" in captions[-1][0]
 
 
-def test_an_update_is_written_in_its_real_numbers(captions, tmp_path):
+@pytest.mark.parametrize(("wrong", "written"), [(False, "0.46"), (True, "0.50")])
+def test_an_update_shows_what_its_function_was_given_and_wrote(
+    wrong, written, captions, tmp_path, monkeypatch
+):
+    if wrong:  # a student has left gamma out
+        real = tabular.q_learning_update
+        monkeypatch.setattr(tabular, "q_learning_update", lambda *x: real(*x[:-1], 1))
     world, first = mdp.from_map("S . G"), [[0, 0.2, 0, 0], [0, 0.8, 0, 0], [0, 0, 0, 0]]
     settings = {"episodes": 1, "gamma": 0.9, "alpha": 0.5, "epsilon": 0, "initial": first}
     learn = functools.partial(tabular.q_learning, mdp.Simulator(world), **settings)
-    watch.updates(learn, "Q", world, 0.9, tmp_path / "a.gif")
-    assert captions[0][1] == "Q(s,→) ← 0.20 + 0.5 × (0 + 0.9 × 0.80 − 0.20) = 0.46"
+    watch.updates(mdp, learn, "Q", world, 0.9, tmp_path / "a.gif")
+    given = "Q(s,→) = 0.20, α = 0.5, γ = 0.9, r = 0, Q(s′) = (0.00, 0.80, 0.00, 0.00)"
+    assert captions[0][1] == f"given {given};  it wrote {written}"
 
 
-@pytest.mark.parametrize("method", [tabular.double_q_learning, tabular.mc_control])
-def test_the_sums_of_other_methods_add_up(method, captions, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "shown"),
+    [(tabular.double_q_learning, r"Q\(s′\).*Q\(s′\)"), (tabular.mc_control, "score")],
+)
+def test_other_methods_show_their_own_numbers(method, shown, captions, tmp_path):
     learn = functools.partial(method, mdp.Simulator(WORLD), episodes=3, gamma=0.9)
-    watch.updates(learn, "Q", WORLD, 0.9, tmp_path / "a.gif")
-    assert len(captions) > 10
-    for _, sums in captions[:-1]:
-        assert_true(sums)
+    watch.updates(mdp, learn, "Q", WORLD, 0.9, tmp_path / "a.gif")
+    assert len(captions) > 10 and re.search(shown, captions[0][1])
 
 
 @pytest.mark.parametrize("order", [False, [8, 9, 10, 11, 4, 5, 6, 7, 0, 1, 2, 3]])
 def test_a_gif_of_sweeps_needs_no_screen(order, captions, tmp_path):
-    watch.sweeps(WORLD, 0.9, order, tmp_path / "a.gif")
+    watch.sweeps(mdp, WORLD, 0.9, order, tmp_path / "a.gif")
     with Image.open(tmp_path / "a.gif") as gif:
         assert gif.n_frames == len(captions) > 6
     for _, sums in captions[1:-1]:
@@ -104,7 +111,7 @@ def test_a_gif_of_sweeps_needs_no_screen(order, captions, tmp_path):
 def test_no_screen_is_one_line(monkeypatch):
     monkeypatch.setattr(screen, "has_screen", lambda: False)
     with pytest.raises(ValueError, match="no screen.*--gif"):
-        watch.sweeps(WORLD, 0.9, False, None)
+        watch.sweeps(mdp, WORLD, 0.9, False, None)
 
 
 @pytest.mark.parametrize("moves", ["NESW", "WSEN"])

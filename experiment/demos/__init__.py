@@ -1,31 +1,20 @@
 """The command lines of bandits.py, mdp.py and tabular.py: their demos, figures and animations."""
 
-import runpy
-import sys
+import importlib
 from types import ModuleType
 from typing import Any
 
 from experiment import terminal
 
 
-def command(chapter: str, names: dict[str, Any]) -> None:
+def main(chapter: str, names: dict[str, Any], parser: terminal.Parser) -> None:
     """Run a chapter's demos on a script's names. It may be an edited copy, in another file."""
-    module = ModuleType(chapter)
-    vars(module).update(names)
-
-    def main(parser: terminal.Parser) -> None:
-        before = sys.modules.get(chapter)
-        sys.modules[chapter] = module
-        try:
-            demos = runpy.run_module(f"experiment.demos.{chapter}")  # afresh, for a second %run
-            demos["main"](parser)
-        except ModuleNotFoundError as error:
-            if error.name not in (*terminal.CHAPTERS, "environments"):
-                raise
-            parser.error(f"the demos need {error.name}.py: copy it beside this file")
-        finally:
-            del sys.modules[chapter]
-            if before:
-                sys.modules[chapter] = before
-
-    terminal.command(names["__file__"], main)
+    lesson = ModuleType(chapter)
+    vars(lesson).update(names, __name__=chapter)
+    try:
+        demos = importlib.import_module(f"experiment.demos.{chapter}")
+    except ModuleNotFoundError as error:
+        if error.name not in ("mdp", "applied", "environments"):
+            raise
+        parser.error(f"the demos need {error.name} from the project: copy it beside this file")
+    demos.main(lesson, parser)

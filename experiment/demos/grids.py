@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageFont
 
-import mdp
-from mdp import Array, World
+from applied import maps
+from applied.worlds import World
+from nn import Array
 
-Panel = tuple[str, World, Array, Array | None]  # a title, and V and the policy in a world
+type Panel = tuple[str, World, Array, Array | None]  # a title, and V and the policy in a world
 RAMP = np.array([(245, 150, 60), (255, 255, 255), (80, 160, 225)])  # for -scale, 0 and +scale
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
@@ -23,8 +24,8 @@ def picture(
     world: World, values: Array, policy: Array | None, cell: int, scale: float
 ) -> Image.Image:
     """V[s] or Q[s, a] in cells of `cell` pixels. Those too small for numbers go without."""
-    cells, stands_in = mdp.layout(world)
-    steps = np.array([mdp.MOVES[move] for move in world.moves])
+    cells, stands_in = maps.layout(world)
+    steps = np.array([maps.MOVES[move] for move in world.moves])
     Q = values.reshape(cells.size, -1) * np.ones(4)
     Q[~stands_in] = (Q.max(axis=1) * world.ends)[~stands_in, None]
     paint = colours(Q / (scale or 1))
@@ -69,7 +70,7 @@ def colours(shares: Array) -> Array:
 @functools.cache
 def arrow(move: str, cell: int, length: float) -> Array:
     """The share of light that an arrow from a cell's centre lets through."""
-    image, (down, right) = Image.new("L", (400, 400), 255), mdp.MOVES[move]
+    image, (down, right) = Image.new("L", (400, 400), 255), maps.MOVES[move]
     outline = np.array([(0, 0.06), (0.55, 0.06), (0.55, 0.27), (1, 0)])  # along, and across
     outline = np.concatenate([outline, outline[::-1] * [1, -1]])
     corners = 200 + 400 * length * outline @ [[right, down], [down, right]]
@@ -98,13 +99,13 @@ def draw(figure: Figure, title: str, panels: Sequence[Panel]) -> None:
     """A figure with a grid in each panel. Of more than 12, it keeps the first ten and last two."""
     panels = panels if len(panels) <= 12 else [*panels[:10], *panels[-2:]]
     columns = min(len(panels), 2 if len(panels) <= 4 else 3)
-    rows, (high, wide) = math.ceil(len(panels) / columns), mdp.layout(panels[-1][1])[0].shape
+    rows, (high, wide) = math.ceil(len(panels) / columns), maps.layout(panels[-1][1])[0].shape
     inches = min(8.5 / columns * np.clip(high / wide, 0.2, 1), 5.2 / min(rows, 2.5))
     figure.set_size_inches(9.5, rows * (inches + 0.6) + 0.7)
     key = "values are blue above 0 and orange below; arrows are the policy"
     figure.suptitle(f"{title}\n({key})", size="medium")
     for i, (name, world, V, policy) in enumerate(panels, 1):
-        high, wide = mdp.layout(world)[0].shape
+        high, wide = maps.layout(world)[0].shape
         image = picture(world, V, policy, min(max(900 // max(high, wide), 2), 150), abs(V).max())
         axes = figure.add_subplot(rows, columns, i, xlabel="column", ylabel="row")
         axes.imshow(image, extent=(0.5, wide + 0.5, high + 0.5, 0.5))

@@ -1,4 +1,7 @@
-"""From flags to demos to figure files. A demo draws on `figure`; its other parameters are flags."""
+"""From flags to demos to figure files.
+
+A demo gets the chapter and a figure to draw on. Its other parameters are flags.
+"""
 
 import argparse
 import inspect
@@ -12,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from experiment import files, plots, terminal
+from experiment.scores import score_text
 
-Demo = Callable[..., Any]
+type Demo = Callable[..., Any]
 STYLES = cycler(linestyle=["-", "--", "-."]) * cycler(color=plots.COLOURS)  # one for each curve
 
 
@@ -51,7 +55,7 @@ def text_of(file: str) -> str:
 @rc_context({"axes.prop_cycle": STYLES})
 def run(
     parser: terminal.Parser,
-    chapter: str,
+    chapter: Any,
     demos: Sequence[Demo],
     flags: dict[str, Any],
     helper: Demo,  # the function to which demos hand their **options
@@ -72,9 +76,9 @@ def run(
     for demo, used in plan.items():
         print(f"{name_of(demo)}: {demo.__doc__}")
         figure = Figure(figsize=(8, 6.5), layout="constrained")
-        demo(figure, **{name: flags[name] for name in used})
+        demo(chapter, figure, **{name: flags[name] for name in used})
         if figure.axes:
-            print(f"  figure: {save(figure, out, f'{chapter}-{name_of(demo)}')}")
+            print(f"  figure: {save(figure, out, f'{chapter.__name__}-{name_of(demo)}')}")
 
 
 def name_of(demo: Demo) -> str:
@@ -109,4 +113,4 @@ def make(name: str, slippery: bool | None = None) -> Any:
 
 def number(x: float) -> str:
     """Four decimals, as the course's tables have, or more if it takes that to show three digits."""
-    return f"{x:z.4f}" if x == 0 or abs(x) >= 0.01 else terminal.score_text(x)
+    return f"{x:z.4f}" if x == 0 or abs(x) >= 0.01 else score_text(x)

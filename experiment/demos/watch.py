@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-import mdp
+from applied.worlds import World
 from experiment import screen
 from experiment.demos import grids
-from mdp import Array, World
+from nn import Array, BadInput
 
 ARROWS = dict(zip("NESW", "↑→↓←", strict=True))
 KEYS = "space: one step     enter: run on, or pause     esc: quit"
@@ -20,9 +20,11 @@ KEYS = "space: one step     enter: run on, or pause     esc: quit"
 class Viewer:
     """Lays out the pictures and paces them. When it runs on, it skips more and more steps."""
 
-    def __init__(self, world: Any, gamma: float, gif: Path | None, per_action: bool) -> None:
+    def __init__(
+        self, mdp: Any, world: Any, gamma: float, gif: Path | None, per_action: bool
+    ) -> None:
         if world is None or world.cells is None:
-            raise ValueError("there is no grid to draw in this task: leave out --watch and --gif")
+            raise BadInput("there is no grid to draw in this task: leave out --watch and --gif")
         rows, self.columns = world.cells.shape
         self.out = screen.Gif(gif, fps=3) if gif else screen.Window(fps=15)
         self.running, self.growth = bool(gif), 5 if gif else 15
@@ -100,9 +102,9 @@ class Viewer:
         self.out.pygame.display.quit()
 
 
-def sweeps(world: World, gamma: float, order: Any, gif: Path | None) -> None:
+def sweeps(mdp: Any, world: World, gamma: float, order: Any, gif: Path | None) -> None:
     """Value iteration. Each sweep writes out the backup that changed a value most."""
-    viewer, model = Viewer(world, gamma, gif, per_action=False), world.model()
+    viewer, model = Viewer(mdp, world, gamma, gif, per_action=False), world.model()
     old = np.where(world.ends, model.R.max(axis=1), 0)
     viewer.show(viewer.picture("value iteration, before the first sweep", old, 0 * model.R))
 
@@ -112,7 +114,9 @@ def sweeps(world: World, gamma: float, order: Any, gif: Path | None) -> None:
         if viewer.step() and abs(V - old)[s] > 1e-4 * viewer.scale:  # less would not show
             earlier = order[: order.index(s)] if order else []
             old[earlier] = V[earlier]  # in place, s saw their new values
-            sums = backup_text(world, s, old, gamma, V[s])
+            sums = backup_text(
+                world, s, mdp.backup(model, old, gamma, s).argmax(), old, gamma, V[s]
+            )
             title = f"value iteration, sweep {viewer.steps}: the framed cell s changed most"
             viewer.show(viewer.picture(title, V, mdp.backup(model, V, gamma), sums, s))
         old = V.copy()
@@ -121,18 +125,23 @@ def sweeps(world: World, gamma: float, order: Any, gif: Path | None) -> None:
     viewer.finish(viewer.picture("value iteration has settled", V, policy))
 
 
-def backup_text(world: World, s: int, V: Array, gamma: float, new: float) -> str:
-    a, terms = mdp.action_values(world, V, gamma, s).argmax(), []
+def backup_text(world: World, s: int, a: int, V: Array, gamma: float, new: float) -> str:
+    """The numbers that the sweep was given for the best action, and the one that it gave back."""
+    terms = []
     for k in np.flatnonzero(world.prob[s, a]):
         later = 0 if world.done[s, a, k] else V[world.next_state[s, a, k]]
         term = f"({real(world.reward[s, a, k], '.4g')} + {gamma:g} × {operand(later)})"
         terms.append(f"{world.prob[s, a, k]:.3g} × {term}")
-    return f"V(s) ← Q(s,{ARROWS[world.moves[a]]}) = {' + '.join(terms)} = {real(new)}"
+    return (
+        f"Q(s,{ARROWS[world.moves[a]]}) = {' + '.join(terms)};  the sweep wrote V(s) = {real(new)}"
+    )
 
 
-def updates(learn: Callable, name: str, world: World, gamma: float, gif: Path | None) -> Any:
+def updates(
+    mdp: Any, learn: Callable, name: str, world: World, gamma: float, gif: Path | None
+) -> Any:
     """Call learn(log_update=...), show its updates, and give its result."""
-    viewer = Viewer(world, gamma, gif, per_action=True)
+    viewer = Viewer(mdp, world, gamma, gif, per_action=True)
 
     def log_update(run: Any, s: int, a: int, old: float, new: float) -> None:
         if viewer.step():
@@ -150,16 +159,18 @@ def updates(learn: Callable, name: str, world: World, gamma: float, gif: Path | 
 def update_text(
     run: Any, s: int, a: int, moves: Sequence[str], old: float, new: float, gamma: float
 ) -> str:
-    """An update in its numbers. The target is read back from what the loop wrote."""
-    visits = run.counts[s][a]  # only Monte Carlo counts, and its target is a whole return
-    alpha, r = run.rates[0] or 1 / visits, run.game.r
-    target = old + (new - old) / alpha
-    if visits or run.game.terminated or not gamma:
-        aim = real(round(target, 9))
-    else:
-        aim = f"{real(r, '.4g')} + {gamma:g} × {operand(round((target - r) / gamma, 9))}"
-    entry = f"Q(s,{ARROWS[moves[a]]})" + ", in one of two tables," * (len(run.tables) > 1)
-    return f"{entry} ← {real(old)} + {alpha:.3g} × ({aim} − {operand(old)}) = {real(new)}"
+    """The numbers that the chapter's function was given, and the one that it wrote."""
+    game, entry = run.numbered, f"Q(s,{ARROWS[moves[a]]})"
+    visits = run.counts[s][a]  # only Monte Carlo counts, and it learns after the episode
+    given = [f"{entry} = {real(old)}", f"α = {run.rates[0] or 1 / visits:.3g}", f"γ = {gamma:g}"]
+    given += [f"the episode's score {real(game.score)}" if visits else f"r = {real(game.r, '.4g')}"]
+    if game.terminated:
+        given += [] if visits else ["an ending"]
+    for table in [] if visits or game.terminated else run.tables:
+        row = list(table[game.s])
+        row[a] = old if game.s == s and row[a] == new else row[a]  # as it was before this update
+        given += [f"Q(s′) = ({', '.join(map(real, row))})"]
+    return f"given {', '.join(given)};  it wrote {real(new)}"
 
 
 def real(x: float, form: str = "") -> str:
