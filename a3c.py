@@ -71,8 +71,8 @@ def worker(
     optimizer: nn.SGD,  # its params are θ, which all the workers share
     rng: np.random.Generator,
     *,
-    t_max: int = 16,  # steps in a game between updates
-    gamma: float = 0.99,  # the discount
+    t_max: int = 50,  # steps in a game between updates
+    gamma: float = 0.98,  # the discount
     draw: Callable[..., Any] = draw_action,
     loss: Callable[..., tuple[dict[str, float], Array]] = losses,
 ) -> Iterator[tuple[int, dict[str, float]]]:
@@ -123,7 +123,7 @@ def greedy_score(env: gym.Env, net: nn.Sequential) -> float:
 @nn.one_thread()
 def main(
     hidden: Sequence[int] = (64,),  # widths of the dense layers
-    optimizer: type[nn.SGD] = nn.Adam,
+    optimizer: type[nn.SGD] = nn.RMSProp,
     lr: float = 5e-3,  # the learning rate
     steps: int = 1_000_000,  # T_max: agent decisions in all
     workers: int = 2,

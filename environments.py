@@ -21,7 +21,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -310,7 +310,7 @@ class Flattened(gym.Wrapper):
         super().__init__(env)
         space: Any = env.observation_space
         parts = space.spaces if isinstance(space, gym.spaces.Dict) else dict(enumerate(space))
-        self.parts = {}
+        self.parts: dict[Any, gym.Space] = {}
         for name, part in parts.items():
             with contextlib.suppress(NotImplementedError):  # a space of its own may refuse to say
                 self.parts |= {name: part} if part.is_np_flattenable else {}
@@ -363,7 +363,7 @@ class Atari(gym.Wrapper):
                 raise BadInput(f"Atari's preprocessing would skip the wrapper {name}: {advice}")
         if not isinstance(env.action_space, gym.spaces.Discrete):
             raise BadInput("Atari's preprocessing takes buttons: leave continuous=True out")
-        self.emulator: Any = env.unwrapped
+        self.emulator = cast(Any, env.unwrapped)
         settings, buttons = self.emulator.spec.kwargs, self.emulator.get_action_meanings()
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
         if crop and not (len(crop) == 2 and 0 <= crop[0] <= min(crop[1], 210) - 16):

@@ -296,18 +296,18 @@ def greedy_score(env: Any, net: nn.Sequential) -> float:
 
 
 LEARNING_RATES = {
-    "reinforce": 1e-2,
+    "reinforce": 5e-3,
     "actor_critic": 1e-2,
-    "one_step_actor_critic": 1e-3,
+    "one_step_actor_critic": 2e-3,
     "trpo": 1e-2,
-    "ppo": 5e-3,
+    "ppo": 1e-2,
 }
 
 
 @nn.one_thread()
 def main(
     hidden: Sequence[int] = (32,),  # widths of the dense layers
-    optimizer: type[nn.SGD] = nn.Adam,
+    optimizer: type[nn.SGD] = nn.RMSProp,
     steps: int = 300_000,  # agent decisions in all
     seed: int = 0,
 ) -> None:

@@ -9,11 +9,11 @@ TD(lambda), Q-learning, SARSA and their kin. Each method plays one episode, and 
 
 Copy this file alone. In homework, on another task:
 
-    from random import Random
+    import random
     import gymnasium as gym
     import tabular
 
-    env, Q, rng = gym.make("Taxi-v4"), tabular.new_table(actions=6), Random(0)
+    env, Q, rng = gym.make("Taxi-v4"), tabular.new_table(actions=6), random.Random(0)
     for episode in range(2000):
         tabular.q_learning_episode(env, Q, rng, alpha=0.5, epsilon=0.1, gamma=0.99)
     print(tabular.greedy_score(env, Q, rng))

@@ -25,16 +25,18 @@ __all__ = ["PRESETS", "Gaussian", "Shared", "act", "build", "train"]
 # What differs from the chapter, for its own task and then for each kind of task.
 # fmt: off
 USUAL: Settings = dict(scale=True, normalise=True, lr_end=0.0, envs=2, entropy=0.01, gae=0.9)
-IMAGE = dict(USUAL, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
+ANY_TASK = dict(USUAL, optimizer="adam", gamma=0.99, t_max=16)
+IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
              motion=True, pool=8, lr=1e-3, steps=1_500_000, envs=4, t_max=20, gae=0.8)
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, stop_at=500),
     "CartPole-v0": dict(USUAL, stop_at=200),
-    "Pong": dict(USUAL, normalise=False, motion=True, size=48, frames=3, crop=[34, 194],
-                 hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], optimizer="rmsprop", lr=1e-3,
-                 steps=4_000_000, envs=6, stop_at=19),
-    "vector": dict(USUAL, hidden=[64, 64], lr=2e-3, steps=400_000, entropy=0.1),
-    "board": dict(USUAL, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, lr=3e-3, gamma=0.9,
+    "Pong": dict(scale=True, motion=True, lr_end=0.0, envs=6, entropy=0.01, gae=0.9, size=48,
+                 frames=3, crop=[34, 194], hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], lr=1e-3,
+                 gamma=0.99, t_max=16, steps=4_000_000, stop_at=19),
+    "vector": dict(ANY_TASK, hidden=[64, 64], lr=2e-3, gamma=0.995, t_max=32, steps=400_000,
+                   entropy=0.1, novelty=3.0, steady=True),
+    "board": dict(ANY_TASK, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, lr=3e-3, gamma=0.9,
                   steps=400_000, envs=4, entropy=0.1, gae=0.5),
     "image": IMAGE,
     "Atari": dict(IMAGE, steps=3_000_000, clip_rewards=True, life_ends_episode=True),
@@ -82,7 +84,7 @@ def train(
     envs: int = 1,  # actor-learners in each process, whose gradients are summed
     entropy: float = 0.0,  # a bonus for an undecided policy; it fades to 0 over the run
     novelty: float = 0.0,  # a bonus for states seldom seen; it fades to 0 in a third of the run
-    relative: bool = False,  # the actor follows advantages divided by their recent size
+    steady: bool = False,  # keep the actor from giving an action up before it knows better
     gae: float = 1.0,  # GAE's lambda; under 1, returns lean on the critic
     clip_rewards: bool = False,  # learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # learn as if a lost life were the end
@@ -105,16 +107,15 @@ def train(
         if spec:
             gym.registry.setdefault(spec.id, spec)  # a new process knows no id from a notebook
         rng, own_net = np.random.default_rng([*seeds, rank]), net.copy()
-        summed, loops, mean_square = Accumulate(shared.optimizer, envs), [], 1.0
+        summed, loops, advantages = Accumulate(shared.optimizer, envs), [], RecentSize()
 
         def loss(y: Array, a: Array, R: Array) -> tuple[dict[str, float], Array]:
-            nonlocal mean_square
             V = y[:, -1]
             stats, dy = losses(y, a, V + generalised(R - V, own["gamma"], gae), policy)
-            if relative:
-                mean_square += (1 - 0.99 ** (len(a) / 16)) * (2 * stats["value_loss"] - mean_square)
-                dy[:, :-1] /= math.sqrt(mean_square + 1e-12)
             H, dH = policy.entropy(y[:, :-1])
+            if steady:
+                dy[:, :-1] /= advantages.size(2 * stats["value_loss"], len(a))
+                dH = policy.toward_even(y[:, :-1])
             dy[:, :-1] -= entropy * (1 - shared.done) * dH
             return stats | {"entropy": H.sum() / len(H)}, dy
 
@@ -139,3 +140,16 @@ def train(
             yield played, scores, stats, wrapper_state.changes(game, first_state)
 
     return run.run(processes.gather(run, job, count), clip_rewards, workers=count)
+
+
+class RecentSize:
+    """The root mean square of the advantages, over the last 1,600 steps or so.
+
+    Divided by it, rewards that are rare still outweigh the bonus, and large ones do not swamp it.
+    """
+
+    mean_square = 1.0
+
+    def size(self, mean_square: float, steps: int) -> float:
+        self.mean_square += (1 - math.exp(-steps / 1600)) * (mean_square - self.mean_square)
+        return math.sqrt(self.mean_square + 1e-12)

@@ -19,6 +19,13 @@ from applied.judge import Judge, Kept
 from nn import BadInput
 
 
+def reuse_memory() -> None:
+    """Linux fetches fresh pages for every large array, which can double the time of an update,
+    until it has seen a larger one freed.
+    """
+    np.empty(30_000_000, np.uint8)
+
+
 @dataclasses.dataclass
 class Driver:
     """When to stop, and which agent to keep."""
@@ -83,6 +90,7 @@ class Driver:
         if clip_rewards and isinstance(last_layer, layers.Units):
             last_layer.constants[0][...] = 1  # values will be sums of clipped rewards
         self.stats |= facts
+        reuse_memory()
         try:
             with np.errstate(all="ignore"), contextlib.closing(loop):  # `report` tells of a NaN
                 solved = self.advance(loop)

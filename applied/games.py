@@ -144,7 +144,7 @@ class Player:
         paid: dict[int, float] = {}  # the reward that came with each observation
         repeats, their_rewards = 0, 0.0
         while not (game.over or (self.stuck and repeats >= STUCK)):
-            legal = {} if game.mask is None else {"mask": game.mask}
+            legal: Any = {} if game.mask is None else {"mask": game.mask}
             action = self.act(net, observation, space, rng, **legal)
             if epsilon and rng.random() < epsilon:
                 action = int(rng.integers(space.n))  # type: ignore[attr-defined]

@@ -41,7 +41,7 @@ class Judge:
         self.attempts, self.best_lately = 0, -math.inf  # at the goal; the last one's best game
 
     def score(self, i: int, best: bool = False) -> float:
-        """Game i, by the agent of now or the best one. Training and closing games have lower seeds."""
+        """Game i, by the agent of now or the best. Training and closing games have lower seeds."""
         seed = 3 * 2**30 + (100_003 * int(self.seed) + i) % 2**30
         wrapper_state.restore(self.player.game, self.kept.state if best else self.state)
         net = self.best_net if best else self.net
@@ -96,7 +96,7 @@ class Judge:
         The last agent has learned the most, so it wins unless it is behind by more than chance.
         """
         leads: list[float] = []
-        end = self.player.steps + 2 * steps
+        end = self.player.steps + steps
         try:
             while len(leads) < 3 or self.player.steps < end:
                 i = -1 - len(leads)

@@ -176,8 +176,10 @@ class Standardise(Layer):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         mean, deviation, knee = self.constants
-        z = (x - mean) / (deviation * knee)
-        return (knee * np.arcsinh(np.maximum(np.minimum(z, 1e3), -1e3))).astype(np.float32), None
+        z = np.asarray((x - mean) / (deviation * knee))
+        np.minimum(z, 1e3, out=z)
+        np.maximum(z, -1e3, out=z)
+        return (knee * np.arcsinh(z)).astype(np.float32), None
 
 
 class Planes(Layer):
@@ -205,7 +207,8 @@ class Motion(Layer):
         y = x @ mix
         background = np.median(y, axis=0)
         background[..., :-colours] = 0
-        deviation = np.sqrt(np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64))
+        variance = np.square(y - background).mean(axis=(0, 1, 2), dtype=np.float64)
+        deviation = np.sqrt(variance)
         scale = (0.5 / np.maximum(deviation, 0.002 * np.ptp(x) or 1)).astype(np.float32)
         self.constants = [mix * scale, background * scale]
 

@@ -53,7 +53,7 @@ class Surprises(np.random.Generator):
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, ...]:
         return self.replay.sample(size, self)
 
-    def integers(self, high: int, size: int) -> Array:  # type: ignore[override]
+    def integers(self, high: int, size: int) -> Array:
         """A draw by priority, among 16 times as many transitions that are drawn evenly."""
         some = super().integers(high, size=16 * size)
         keys = self.log_priority[some] + self.gumbel(size=len(some))

@@ -74,7 +74,9 @@ def for_environment(
 def input_layers(env: gym.Env, examples: Array, scale: bool, motion: bool) -> list[Layer]:
     space: Any = env.observation_space
     if isinstance(space, gym.spaces.Discrete):
-        return [layers.OneHot(space.start + np.arange(space.n))]
+        # As large as n ordinary inputs, or the first bias soon drowns what tells states apart.
+        louder = [layers.Scale(np.sqrt(space.n))] if scale else []
+        return [layers.OneHot(space.start + np.arange(space.n)), *louder]
     if kind_of(env) == "vector":
         bound = np.maximum(abs(getattr(space, "low", 0) / 1), abs(getattr(space, "high", 1) / 1))
         return [layers.Standardise(examples, np.where(bound < 1e30, bound, 0))] if scale else []

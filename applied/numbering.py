@@ -124,7 +124,7 @@ class Bins(gym.ObservationWrapper):
         values = np.ravel(observation).tolist()
         if not math.isfinite(sum(values)):
             return observation  # left for the learner to refuse, since it knows the step
-        return tuple(map(bisect.bisect, self.edges, values))
+        return tuple(map(bisect.bisect, self.edges, values, strict=False))
 
 
 def first_value(env: Any, gamma: float) -> float:

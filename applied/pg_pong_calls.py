@@ -20,7 +20,8 @@ THEIRS, OURS = [8, 9], [70, 71]  # the columns of the paddles
 
 # What differs from the chapter, for its own task and for the harder one with sticky actions.
 # fmt: off
-USUAL: Settings = dict(sparse=True, gain=12.0, ball_only=True, trail=True, lr_end=0.0, baseline=True)
+USUAL: Settings = dict(sparse=True, gain=12.0, ball_only=True, trail=True, lr_end=0.0,
+                       baseline=True)
 PRESETS: dict[str, Settings] = {
     "Pong": dict(USUAL, sticky=0.0, batch_steps=1000, entropy=0.005, stop_at=19),
     "sticky Pong": dict(USUAL, gamma=0.98, steps=6_000_000, batch_steps=2000, entropy=0.03,
@@ -75,7 +76,8 @@ def build(
     if sparse:
         gains = np.full((80, 80), float(gain))
         gains[:, OURS + THEIRS if ball_only else OURS] = 1
-        dense, layers[:2] = layers[1], [SparseLinear(*layers[1].W.shape, gains.ravel())]
+        _, dense, *rest = layers
+        layers = [SparseLinear(6400, settings["hidden"], gains.ravel()), *rest]
         layers[0].W = dense.W
     return nn.Sequential(*[Trail()] * trail, *layers, dtype=None if sparse else np.float32)
 

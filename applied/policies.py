@@ -30,6 +30,14 @@ class Discrete(nn.Softmax):
         H = -(pi * log_pi).sum(axis=1)
         return H, -pi * (log_pi + H[:, None])
 
+    def toward_even(self, y: Array) -> Array:
+        """The gradient of the mean log π of the legal actions. Near even chances it is that
+        of the entropy, but it does not vanish for an action whose chance has gone to 0.
+        """
+        pi = nn.softmax(y)
+        legal = pi > 0
+        return legal / legal.sum(axis=1, keepdims=True) - pi
+
 
 class Gaussian:
     """Continuous actions, from [mean, log_std]: each number is drawn from N(mean, std**2)."""
@@ -53,7 +61,7 @@ class Gaussian:
         if not math.isfinite(a.sum()):
             raise FloatingPointError("the policy turned NaN: lower lr")
         a = a.reshape(self.space.shape).astype(self.space.dtype)
-        return np.minimum(np.maximum(a, self.space.low), self.space.high)
+        return a.clip(self.space.low, self.space.high)
 
     def log_probability(self, y: Array, a: Array) -> tuple[Array, Array]:
         mean, log_std = y[:, : self.n], y[:, self.n :]
@@ -72,6 +80,9 @@ class Gaussian:
         H = np.minimum(log_std, most) + math.log(2 * math.pi * math.e) / 2
         H -= (too_far**2 + too_wide**2) / 2
         return H.sum(axis=1), np.hstack([-too_far / self.reach, (log_std < most) - too_wide])
+
+    def toward_even(self, y: Array) -> Array:
+        return self.entropy(y)[1]  # which does not vanish for a narrow policy
 
 
 def policy_for(space: Any, continuous: bool = True) -> Discrete | Gaussian:

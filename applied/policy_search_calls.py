@@ -28,8 +28,10 @@ USUAL: Settings = dict(scale=True, normalise=True, lr_end=0.0, gae=0.95, entropy
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, stop_at=500),
     "CartPole-v0": dict(USUAL, stop_at=200),
-    "vector": dict(USUAL, hidden=[64, 64], steps=400_000),
-    "board": dict(USUAL, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, gamma=0.9, gae=0.85),
+    "vector": dict(USUAL, hidden=[64, 64], optimizer="adam", lr=2e-3, gamma=0.995, entropy=0.05,
+                   novelty=3.0),
+    "board": dict(USUAL, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, optimizer="adam", lr=2e-3,
+                  gamma=0.9, gae=0.85),
 }
 # fmt: on
 
@@ -47,7 +49,7 @@ def functions(lesson: Any) -> list[Any]:
 
 def numbers(lesson: Any, method: str | None) -> Settings:
     """Those of every method, and where they differ, this one's."""
-    method, found = method or "actor-critic", {}
+    method, found = method or "actor-critic", dict[str, Any]()
     for loop in *functions(lesson), loop_of(lesson, method):
         found |= keywords(loop)
     return found | {"lr": lesson.LEARNING_RATES.get(method.replace("-", "_"), 0.0)}

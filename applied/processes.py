@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 import nn
-from applied.driver import Driver
+from applied.driver import Driver, reuse_memory
 from applied.games import Tally
 from applied.wrapper_state import State
 from nn import Array, BadInput
@@ -142,6 +142,7 @@ def serve(rank: int, parcel: Any, blocks: list[Any], outbox: Any) -> None:
     for number in STOP_SIGNALS:  # they are for the parent, which saves first
         signal.signal(number, signal.SIG_IGN)
     warnings.simplefilter("ignore")  # the parent has made an environment, and shown them once
+    reuse_memory()
     parent: Any = multiprocessing.parent_process()
     watch = threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True)
     watch.start()

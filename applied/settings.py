@@ -25,7 +25,7 @@ OPTIMIZERS = {"rmsprop": nn.RMSProp, "adam": nn.Adam, "sgd": nn.SGD}
 ADDITIONS = (
     "scale", "motion", "pool", "normalise", "dueling", "sparse", "gain", "ball_only", "trail",
     "lr_end", "explore_steps", "novelty", "n_step", "huber", "gap", "shift", "envs", "entropy",
-    "gae", "relative", "priority", "batch_steps", "baseline", "clip_rewards", "life_ends_episode",
+    "gae", "steady", "priority", "batch_steps", "baseline", "clip_rewards", "life_ends_episode",
 )
 # What a plain run takes from the preset.
 ESSENTIALS = "frames", "size", "sticky", "hidden", "conv", "steps", "stop_at"
@@ -48,7 +48,8 @@ class Chapter:
     """A deep chapter's lesson, joined to its file of calls, applied/NAME_calls.py."""
 
     def __init__(self, name: str, names: dict[str, Any]) -> None:
-        self.lesson, self.path = Lesson(names), Path(names.get("__file__", f"{name}.py"))
+        self.lesson: Any = Lesson(names)
+        self.path = Path(names.get("__file__", f"{name}.py"))
         self.name, self.calls = name, importlib.import_module(f"applied.{name}_calls")
         self.main = inspect.signature(self.lesson.main).parameters
         self.build_names = {"hidden", "seed", "plain", *keywords(self.calls.build)}

@@ -38,6 +38,7 @@ class Run:
         log: Callable[..., Any] | None = None,
         log_update: Callable[..., Any] | None = None,
         usual_alpha: Rate = (0.5, 0.01),  # the method's own
+        fading: bool = False,  # unless epsilon is given, it falls geometrically to nearly 0
         per_action: bool = True,  # the tables are of Q, not V
     ) -> None:
         if sum(x is not None for x in (epsilon, tau, behaviour)) > 1:
@@ -49,6 +50,7 @@ class Run:
         self.rng, alpha = Random(int(seed)), usual_alpha if alpha is None else alpha
         self.alphas = None if alpha is None else ends("alpha", alpha)
         self.epsilons = ends("epsilon", (1.0, 0.1) if epsilon is None else epsilon)
+        self.fading = fading and epsilon is None
         self.numbered = game = Numbered(env, int(seed), mask, per_action)
         self.game: Any = game
         ready = type(env) is Simulator and env.max_steps < math.inf and env.world.legal.all()
@@ -78,7 +80,8 @@ class Run:
         for k in range(self.episodes):
             done = k / max(self.episodes - 1, 1)
             alpha = self.alphas and self.alphas[0] ** (1 - done) * self.alphas[1] ** done
-            self.rates = alpha, first + (last - first) * min(done / 0.3, 1)
+            epsilon = first + (last - first) * min(done / 0.3, 1)
+            self.rates = alpha, 0.4 * 0.01**done if self.fading else epsilon
             yield self.rates
             if self.log and self.log(k + 1, self.game.score, estimate=self.estimate):
                 return

@@ -44,8 +44,11 @@ def q_learning(env: Any, *, lesson: Any = None, **options: Any) -> Array:
 
 
 def sarsa(env: Any, *, lesson: Any = None, **options: Any) -> Array:
-    """Learn Q[s, a] by SARSA. It takes the options of `q_learning`."""
-    run = Run(lesson, env, **options)
+    """Learn Q[s, a] by SARSA. It takes the options of `q_learning`.
+
+    SARSA reaches the optimum only if exploring fades, so its usual epsilon goes from 0.4 to 0.004.
+    """
+    run = Run(lesson, env, fading=True, **options)
     for rates in run:
         lesson.sarsa_episode(run.game, run.table, run.rng, *rates, run.gamma, run.act)
     return run.estimate()

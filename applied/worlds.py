@@ -58,7 +58,7 @@ class World:
         return np.asarray((stops | (self.prob == 0)).all(axis=(1, 2)))
 
     def model(self, illegal: float = -np.inf) -> Model:
-        """The world as the lesson takes it. At minus infinity, an illegal action is never the best."""
+        """The world as the lesson takes it. At minus infinity, an illegal action never wins."""
         R = np.where(self.legal, (self.prob * self.reward).sum(axis=2), illegal)
         return Model(Sparse(self.prob * ~self.done, self.next_state), R)
 

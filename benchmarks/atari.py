@@ -7,27 +7,27 @@ from measure import ROOT, choose, runs
 
 sys.path.insert(0, str(ROOT))
 import environments
-import nn
+from applied.games import Checked
 
-# Random play, and DQN at 2.5 and 5 million steps in Dopamine's baselines, with sticky actions.
+# Random play, and the DQN of Dopamine's baselines at 5 million steps, with sticky actions.
 PUBLISHED = {
-    "Pong": (-20.7, -4.9, 5.7),
-    "Breakout": (1.7, 21.5, 52.9),
-    "Boxing": (0.1, 37.3, 71.3),
-    "Seaquest": (68.4, 299.6, 465.7),
-    "SpaceInvaders": (148.0, 663.3, 796.5),
-    "Qbert": (163.9, 1658.4, 3831.2),
-    "Assault": (222.4, 988.2, 1226.1),
-    "KungFuMaster": (258.5, 15997.8, 17205.3),
+    "Pong": (-20.7, 14.3),
+    "Breakout": (1.7, 93.4),
+    "Boxing": (0.1, 76.0),
+    "Seaquest": (68.4, 2273.8),
+    "SpaceInvaders": (148.0, 979.3),
+    "Qbert": (163.9, 4027.3),
+    "Assault": (222.4, 1259.9),
+    "KungFuMaster": (258.5, 17122.2),
 }
 
 
 def against_published(command):
     shares = []
-    for game, (chance, early, late) in PUBLISHED.items():
+    for game, (chance, late) in PUBLISHED.items():
         (result,) = runs(f"{command} --env {game}", 1, first=200)
         shares.append((result.score - chance) / (late - chance))
-        print(f"{game}: {shares[-1]:.2f} of their gain at 5M steps; they had {early} at 2.5M\n")
+        print(f"{game}: {shares[-1]:.2f} of their gain at 5M steps\n")
     print(f"median {statistics.median(shares):.2f}")
 
 
@@ -56,10 +56,10 @@ def every_game():
     working = 0
     for name in names:
         try:
-            game = nn.Checked(environments.make(f"ALE/{name}-v5", frames=2))
+            game = Checked(environments.make(f"ALE/{name}-v5", frames=2))
             game.reset(seed=0)
             for _ in range(300):
-                if any(game.step(game.random_action())[2:4]):
+                if any(game.step(game.action_space.sample())[2:4]):
                     game.reset()
             working += 1
         except ValueError as error:

@@ -11,6 +11,7 @@ from measure import ROOT
 sys.path.insert(0, str(ROOT))
 import dqn
 import nn
+from applied.driver import reuse_memory
 
 ATARI = dqn.PRESETS["Atari"]
 NETWORKS = {  # input shape, convolutions, dense widths
@@ -25,10 +26,10 @@ def both_networks(shape, conv, dense):
     """The same layers with the same weights, in both libraries."""
     layers, channels, side = [], shape[-1], shape[1] if conv else 1
     for filters, kernel, stride in conv:
-        layers += [nn.FastConv2d(channels, filters, kernel, stride), nn.ReLU()]
+        layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
         channels, side = filters, (side - kernel) // stride + 1
     layers += [nn.Flatten()] if conv else []
-    ours = nn.Sequential(*layers, *nn.mlp([side * side * channels, *dense]).layers)
+    ours = nn.Sequential(*layers, nn.mlp([side * side * channels, *dense]))
     theirs = []
     for layer in ours.layers:
         if isinstance(layer, nn.Conv2d):
@@ -84,6 +85,7 @@ def compare(name, shape, conv, dense):
 
 
 if __name__ == "__main__":
+    reuse_memory()
     torch.set_num_threads(1)
     with nn.one_thread():
         for name, network in NETWORKS.items():

@@ -6,6 +6,7 @@ from measure import ROOT, choose, median, runs, time_to
 
 QUICK = {  # each command, and the score that the docs give for it
     "dqn.py": 475,
+    "dqn.py --plain": 475,
     "dqn.py --double": 475,
     "dqn.py --quantiles 32": 475,
     "dqn.py --memory 5000 --prefill 5000 --lr-end 1": 475,
@@ -13,20 +14,13 @@ QUICK = {  # each command, and the score that the docs give for it
     "a3c.py": 475,
     "a3c.py --workers 1": 475,
     "a3c.py --workers 8": 475,
-    "a3c.py --envs 1 --entropy 0 --gae 1 --lr-end 1": 475,
+    "a3c.py --plain": 475,
     "policy_search.py --method cem": 475,
     "policy_search.py --method reinforce": 475,
     "policy_search.py": 475,
     "policy_search.py --method one-step-actor-critic": 475,
     "policy_search.py --method trpo": 475,
     "policy_search.py --method ppo": 475,
-}
-SLOWER = {
-    "dqn.py --env Acrobot": -100,
-    "dqn.py --env MountainCar": -120,
-    "policy_search.py --env Acrobot": -100,
-    "a3c.py --env Pendulum": -200,
-    "policy_search.py --method ppo --env Pendulum": -200,
 }
 
 
@@ -43,11 +37,6 @@ def table(commands, seeds):
 def cartpole():
     """Every method on CartPole, on 20 seeds (10 minutes)."""
     table(QUICK, 20)
-
-
-def classic():
-    """Acrobot, MountainCar and Pendulum, on 20 seeds (20 minutes)."""
-    table(SLOWER, 20)
 
 
 def own():
@@ -81,4 +70,4 @@ def lander():
 
 
 if __name__ == "__main__":
-    choose(cartpole, classic, own, peers, lander)
+    choose(cartpole, own, peers, lander)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +19,7 @@ RUNS = ROOT / "runs" / "benchmarks"
 @dataclass
 class Result:
     seconds: float  # from launch to exit
+    processor_seconds: float  # of all its processes; on Windows, the same as seconds
     megabytes: float  # peak resident memory; NaN on Windows
     score: float  # from the closing line
     steps: int
@@ -32,7 +33,7 @@ def launch(script: str, *flags: object) -> Result:
     name = re.sub(r"\W+", "-", " ".join(map(str, (Path(script).stem, *flags, ""))))
     folder = Path(tempfile.mkdtemp(prefix=name, dir=RUNS))
     command = [sys.executable, str(ROOT / script), *map(str, flags), "--out", str(folder)]
-    started = time.perf_counter()
+    started, before = time.perf_counter(), sum(os.times()[2:4])
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as run:
         output, megabytes = run.stdout.read(), float("nan")
         if hasattr(os, "wait4"):
@@ -45,9 +46,18 @@ def launch(script: str, *flags: object) -> Result:
     games = sum(len(path.read_text().splitlines()) - 1 for path in folder.glob("scores.csv"))
     summary = json.loads((folder / "summary.json").read_text())
     seconds -= summary.get("uncounted_seconds", 0)
-    return Result(
-        seconds, megabytes, float(closing[1]), summary["steps"], summary["seconds"], games
-    )
+    used = sum(os.times()[2:4]) - before or seconds
+    score = statistics.fmean(summary.get("eval_scores") or [float(closing[1])])
+    return Result(seconds, used, megabytes, score, summary["steps"], summary["seconds"], games)
+
+
+def kept(command: str) -> Result:
+    """The result of a command, which is run only if it has not been before."""
+    path = RUNS / (re.sub(r"\W+", "-", command) + ".json")
+    if not path.exists():
+        result = launch(*command.split())
+        path.write_text(json.dumps(asdict(result)))
+    return Result(**json.loads(path.read_text()))
 
 
 def median(results: Sequence[Result], field: str) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 import stable_baselines3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
 TASKS = {  # the id, the goal, and a first score at which a check is given up
@@ -98,15 +99,36 @@ def run(task, method, seed, steps):
     return model, seconds, checks.seconds - checks.last, checks.scores
 
 
+def at_defaults(task, method, seed, episodes):
+    """No setting but the seed, for as many steps as this project's presets take."""
+    env = gym.make(task)
+    if isinstance(env.observation_space, gym.spaces.Tuple):
+        env = gym.wrappers.FlattenObservation(env)
+    env = env if env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, 10_000)
+    model = getattr(stable_baselines3, method.upper())("MlpPolicy", env, seed=seed)
+    started = time.perf_counter()
+    model.learn({"dqn": 150_000, "ppo": 300_000, "a2c": 400_000}[method])
+    seconds = time.perf_counter() - started
+    return (
+        model,
+        seconds,
+        0,
+        evaluate_policy(model, env, episodes, return_episode_rewards=True, warn=False)[0],
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--env", choices=[*TASKS, "Pong"], default="CartPole")
+    parser.add_argument("--env", default="CartPole", help=f"Pong, {', '.join(TASKS)}; or any id")
+    parser.add_argument("--defaults", action="store_true", help="for that id, without the zoo")
+    parser.add_argument("--episodes", type=int, default=20, help="with --defaults")
     parser.add_argument("--method", choices=["dqn", "a2c", "trpo", "ppo"], default="dqn")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, help="only time this many; Pong needs it")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    model, seconds, uncounted, scores = run(args.env, args.method, args.seed, args.steps)
+    how, amount = (at_defaults, args.episodes) if args.defaults else (run, args.steps)
+    model, seconds, uncounted, scores = how(args.env, args.method, args.seed, amount)
     summary = {"steps": model.num_timesteps, "seconds": seconds, "uncounted_seconds": uncounted}
     (args.out / "summary.json").write_text(json.dumps(summary))
-    print(f"mean score {np.mean(scores or np.nan):.1f} over {len(scores)} episodes")
+    print(f"mean score {np.mean(scores or np.nan):.4f} over {len(scores)} episodes")

@@ -23,7 +23,7 @@ import experiment.flags
 import pg_pong
 import policy_search
 from experiment import terminal
-from experiment.settings import Chapter
+from experiment.settings import chapter_of
 
 PAPER = "--size 84 --conv 32:8:4,64:4:2,64:3:1 --hidden 512 --batch 32 --train-every 4"
 PAPER += " --frames 4 --no-motion --pool 0 --no-normalise --no-dueling --shift 0"
@@ -74,7 +74,7 @@ def by_command(script, flags):
 
 
 def by_import(script, flags):
-    chapter = Chapter.of(vars(script))
+    chapter = chapter_of(script)
     parser = terminal.Parser(chapter.path)
     experiment.flags.add_flags(parser, chapter)
     given = experiment.flags.parse(parser, chapter, flags.split())[1]

@@ -122,7 +122,7 @@ def control():
         for method in TD:
             tables = [method(env, mask=False, seed=seed, **settings) for seed in SEEDS]
             values = [mdp.evaluate_policy(world, Q.argmax(1), 1, horizon=limit) for Q in tables]
-            scores = np.round(values @ world.start, 3)
+            scores = np.round(np.array(values) @ world.start, 3)
             print(
                 f"{task}, {method.__name__}: median {np.median(scores)} of {np.sort(scores)}",
                 flush=True,

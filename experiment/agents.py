@@ -146,7 +146,6 @@ def random_scores(env: gym.Env) -> list[float]:
 
 def verdict(scores: list[float], stuck: int, by_chance: list[float], progress: Progress) -> None:
     """Print the score with its uncertainty, what there is to say about it, and the closing line."""
-    progress.over.set()  # so that the closing line is the last
     if len(scores) > 1:
         progress.say("the agent", f"scores {with_error(scores)} (one standard error)")
     if by_chance:
@@ -160,4 +159,4 @@ def verdict(scores: list[float], stuck: int, by_chance: list[float], progress: P
     elif by_chance and statistics.fmean(scores) <= statistics.fmean(by_chance) + noise:
         recipe = '"A curve that does not rise" in docs/recipes.md'
         progress.say(f"the agent is no better than random play: see {recipe}")
-    progress.say(closing_line(scores))
+    progress.finish(closing_line(scores))

@@ -1,6 +1,7 @@
-"""checkpoint.npz: writing it, and opening those of every released format (see docs/maintaining.md)."""
+"""checkpoint.npz: writing it, and opening every released format (see docs/maintaining.md)."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,8 +74,8 @@ class Checkpoint:
 
     def restore_weights(self, net: nn.Sequential) -> None:
         params, *constants = self.group("weights")
-        if self.format == 1:
-            constants = constants_of_format_1(constants, net)
+        if self.format <= 2:
+            constants = upgraded_constants(constants, net, self.format)
         self.restore([params, *constants], [net.params, *net.constants])
 
 
@@ -119,16 +120,17 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
     return dict(settings, atari=atari, **crop)
 
 
-def constants_of_format_1(old: list[Array], net: nn.Sequential) -> list[Array]:
-    """It scaled inputs in a straight line, and left outputs as they were."""
+def upgraded_constants(old: list[Array], net: nn.Sequential, version: int) -> list[Array]:
+    """Format 2 did not scale state numbers. Nor did 1 scale outputs, or bend its large inputs."""
     new: list[Array] = []
-    for layer in [layer for branch in networks.branches(net) for layer in branch.layers]:
-        if isinstance(layer, layers.Units):
-            new += [np.array(1.0)]
-        elif isinstance(layer, layers.Scale):
-            new += [np.ones_like(layer.constants[0]), np.zeros_like(layer.constants[1])]
-        elif isinstance(layer, layers.Standardise):
-            new, old = [*new, *old[:2], np.array(2.0**30)], old[2:]
-        else:
-            new, old = new + old[: len(layer.constants)], old[len(layer.constants) :]
+    for branch in networks.branches(net):
+        for before, layer in itertools.pairwise([None, *branch.layers]):
+            if isinstance(layer, layers.Scale) and (version == 1 or type(before) is layers.OneHot):
+                new += [np.ones_like(layer.constants[0]), np.zeros_like(layer.constants[1])]
+            elif isinstance(layer, layers.Units) and version == 1:
+                new += [np.array(1.0)]
+            elif isinstance(layer, layers.Standardise) and version == 1:
+                new, old = [*new, *old[:2], np.array(2.0**30)], old[2:]
+            elif layer:
+                new, old = new + old[: len(layer.constants)], old[len(layer.constants) :]
     return new

@@ -35,7 +35,11 @@ def add_flags(parser: Parser, chapter: Chapter) -> None:
     owners += [*calls.functions(lesson), lesson.main, Driver]
     kinds, hints = dict[str, Any](), dict[str, str]()
     for owner in reversed(owners):
-        kinds |= typing.get_type_hints(owner)
+        own = inspect.signature(owner).parameters  # less the parts that a loop is handed
+        names = [
+            name for name in own if owner is common or own[name].default is not own[name].empty
+        ]
+        kinds |= {name: x for name, x in typing.get_type_hints(owner).items() if name in names}
         if {"-h", "--help"} & {*sys.argv}:  # a keyword's help is the comment beside it
             hints |= dict(re.findall(r"\n +(\w+)(?:: |=).*?  # (.+)", inspect.getsource(owner)))
     waiting = defaults(chapter)

@@ -39,6 +39,10 @@ class Progress:
     def say(self, label: str, text: str = "") -> None:
         self.write(f"{label:<12} {text}" if text else label)
 
+    def finish(self, last_line: str) -> None:
+        self.over.set()
+        self.write(last_line)
+
     def say_all(self, label: str, words: list[str]) -> None:
         lines = textwrap.wrap(" ".join(words), 66, break_on_hyphens=False)
         self.say(label, ("\n" + 13 * " ").join(lines))

@@ -114,7 +114,7 @@ class Run:
         self.kept = Kept(self.net.params.copy(), self.net.params.copy(), saved.named("wrappers"))
         for group, targets in ("latest", [self.kept.latest]), ("optimizer", self.optimizer.state):
             if saved.group(group):  # shipped agents are weights only
-                saved.restore(saved.group(group), targets)  # type: ignore[arg-type]
+                saved.restore(saved.group(group), targets)
         self.games = saved.arrays["games"].tolist()
         self.stats = {name: rows.tolist() for name, rows in saved.named("stats").items()}
         self.dropped = [f"{x}={show(before[x])}" for x in before if x not in self.settings]
@@ -141,7 +141,7 @@ class Run:
                     command = command_line(self.chapter, "--resume", self.folder)
                     error.add_note(f"saved at step {self.step:,}. To go on: {command}")
                     if isinstance(error, KeyboardInterrupt):
-                        self.progress.say(error.__notes__[-1])
+                        self.progress.finish(error.__notes__[-1])
                 raise
 
     def score(self, episodes: int | None) -> None:
@@ -162,7 +162,7 @@ class Run:
             )
         except KeyboardInterrupt:
             command = command_line(self.chapter, "--evaluate", self.folder)
-            progress.say(f"the agent is trained and saved. To score it: {command}")
+            progress.finish(f"the agent is trained and saved. To score it: {command}")
             raise
         self.summarise()
         agents.verdict(self.eval_scores, player.stuck, self.by_chance, progress)
@@ -214,7 +214,9 @@ class Run:
                 self.due[chore] = self.seconds + max(SAVE_EVERY, 100 * cost)
 
     def status(self) -> str:
-        total, spent = max(self.settings["steps"], self.step), time.monotonic() - self.began_at
+        if self.step >= self.settings["steps"]:
+            return "comparing the last agent with the best so far"
+        total, spent = self.settings["steps"], time.monotonic() - self.began_at
         speed = (self.step - self.first_step) / max(spent, 1e-9)
         allowed = max(60 * (self.minutes or math.inf) - spent, 0)
         left = round(min((total - self.step) / max(speed, 1e-3), allowed))

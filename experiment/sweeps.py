@@ -197,7 +197,7 @@ def tabulate(folder: Path, plan: Plan) -> None:
                 folders.setdefault(label or "all seeds", []).append(folder / run["folder"])
             results.writerow((label, run["seed"], *row))
             each.append(f"{row[0]:.5g}" if row[1] else "-")
-        means = map(format, np.mean(rows, axis=0), (",.0f", ".1f")) if rows else "--"
+        means = map(format, np.mean(rows, axis=0), (",.0f", ".1f"), strict=True) if rows else "--"
         score = with_error(scores[label]) if rows else "-"
         table.append([label or "all seeds", score, *means, " ".join(each)])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -205,7 +205,12 @@ def tabulate(folder: Path, plan: Plan) -> None:
         files.write_text(folder / "results.csv", text.getvalue())
         compare(folders, folder / "sweep.png", folder.name)
     for name, *numbers, seeds in table:
-        print(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), seeds, sep="  ")
+        print(
+            name.ljust(widths[0]),
+            *map(str.rjust, numbers, widths[1:], strict=True),
+            seeds,
+            sep="  ",
+        )
     if len(scores) > 1:
         print(ranking(scores))
     print(f"see {folder / 'sweep.png'}")

@@ -147,7 +147,7 @@ def test_a_students_task_with_global_randomness_masks_and_tiny_scores(run, undra
 def test_an_agent_that_only_arrives_sooner_is_not_called_a_failure(run, undrawn):
     Path("walks.py").write_text(WALK)
     printed = run("tabular.py --env walks:Walk-v0 --method q-learning --episodes 50")
-    assert "random play scores 1.0000" in printed and "its rewards come sooner" in printed
+    assert "random play scores 1.0 ± 0" in printed and "its rewards come sooner" in printed
 
 
 def test_a_task_that_is_costly_to_score_is_scored_less_often(run, undrawn, monkeypatch):

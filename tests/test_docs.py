@@ -2,6 +2,8 @@
 
 import importlib
 import re
+import shutil
+import sys
 import textwrap
 from unittest import mock
 
@@ -24,6 +26,9 @@ COMMANDS = sorted({command for text in TEXTS for command in re.findall(COMMAND, 
 def test_snippets_run_and_names_and_links_exist(page, monkeypatch, tmp_path, no_figures):
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "dqn.py", tmp_path / "my_dqn.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_dqn", raising=False)
     text = page.read_text(encoding="utf-8")
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         if page.name == "README.md":  # its excerpt is the real loop
@@ -72,5 +77,5 @@ def test_commands(name, flags, command, no_figures, tmp_path):
         tiny = {"bandits": "--runs 5", "tabular": "" if "bias" in flags else "--episodes 5"}
         tiny = "" if re.search("baseline|testbed", flags) else tiny.get(name, "")
         printed = command(script, f"{flags} {tiny}")
-        assert re.search(r"\d\.\d\d", printed) and not re.search(r"\b(nan|error:)", printed)
+        assert re.search(r"\d ± \d|\d\.\d\d", printed) and not re.search(r"\b(nan|error:)", printed)
         assert "Taxi" in flags or re.search(r"figure: figures.\w+-|curve is in", printed)

@@ -63,7 +63,11 @@ S3 = "returns losses draw_action worker"
 COMMANDS = [
     *(("dqn", f"{DQN} {kind}", f"{Q_LEARNING} {LAYERS}") for kind in KINDS),
     ("dqn", f"{DQN} {PONG}", f"{CONV} Flatten.backward Adam.step"),
-    ("dqn", f"{DQN} --double --tau 1", "softmax_choice double_td_loss DoubleTarget.predict td_loss"),
+    (
+        "dqn",
+        f"{DQN} --double --tau 1",
+        "softmax_choice double_td_loss DoubleTarget.predict td_loss",
+    ),
     ("dqn", f"{DQN} --quantiles 2", "quantile_loss RMSProp.step RMSProp.root_mean_square"),
     *(("a3c", f"{A3C} {kind}", f"{S3} sample Softmax.log_probability") for kind in KINDS),
     ("a3c", f"{A3C} --env Pendulum --optimizer sgd", f"{S3} SGD.step"),
@@ -80,16 +84,28 @@ COMMANDS = [
     ("policy_search", f"{SEARCH} reinforce", "returns grad_log_pi reinforce softmax log_softmax"),
     ("policy_search", QUICK, "draw_action value ascent actor_critic"),
     ("policy_search", f"{SEARCH} one-step-actor-critic", "one_step_actor_critic"),
-    ("policy_search", f"{SEARCH} trpo --batch 9", "collect trpo trust_region_step fisher_product conjugate_gradient"),
+    (
+        "policy_search",
+        f"{SEARCH} trpo --batch 9",
+        "collect trpo trust_region_step fisher_product conjugate_gradient",
+    ),
     *(
         ("policy_search", f"{SEARCH} ppo --batch 9 {kind}", "collect returns draw_action ppo")
         for kind in (*KINDS[:4], "--env Pendulum")
     ),
-    ("bandits", "epsilon --runs 2 --steps 9", "Bandit.pull argmax choose update play_epsilon_greedy expected_best"),
+    (
+        "bandits",
+        "epsilon --runs 2 --steps 9",
+        "Bandit.pull argmax choose update play_epsilon_greedy expected_best",
+    ),
     ("bandits", "ucb --runs 2 --steps 9", "confidence_bound play_ucb"),
     ("bandits", "gradient --runs 2 --steps 9", "softmax sample sampled_gradient play_gradient"),
     ("bandits", "baseline", "exact_gradient optimal_baseline gradient_variance"),
-    ("mdp", "sweeps", "grid_model backup solve_bellman evaluation_sweeps improve policy_rounds value_sweeps"),
+    (
+        "mdp",
+        "sweeps",
+        "grid_model backup solve_bellman evaluation_sweeps improve policy_rounds value_sweeps",
+    ),
     ("mdp", "gym", "backup value_sweeps evaluation_sweeps"),
     *(
         ("tabular", f"--episodes 2 {flags}", names)
@@ -102,7 +118,7 @@ COMMANDS = [
     ("tabular", "robot --episodes 2 --tau 1", "softmax returns play visits mc_control_episode"),
     ("tabular", "prediction --episodes 2", "mc_prediction_episode td_episode"),
     ("tabular", "bias", "maximisation_bias"),
-]  # fmt: skip
+]
 FOR_MAIN = {"main", "draw", "greedy_score", "new_table", "make_pong", "cartpole_worker"}
 
 
@@ -134,8 +150,8 @@ def test_a_fault_in_any_function_stops_the_command(
         owner = getattr(owner, classes[0]) if classes else owner
         real = inspect.unwrap(getattr(owner, last))
         free = ", ".join(real.__code__.co_freevars)
-        scope = {}
-        exec(f"def outer({free}):\n def fault(*a, **k): [{free}]; 1 / 0\n return fault", scope)
+        scope, body = {}, "yield 1 / 0" if inspect.isgeneratorfunction(real) else "1 / 0"
+        exec(f"def outer({free}):\n def fault(*a, **k): [{free}]; {body}\n return fault", scope)
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(real, "__signature__", inspect.signature(real), raising=False)
             patch.setattr(real, "__code__", scope["outer"](*real.__code__.co_freevars).__code__)
@@ -179,6 +195,7 @@ def test_a_copy_is_compared_with_the_original_in_one_call(
     edited(tmp_path, "dqn", ("    dQ[rows, a] = -td_error", "    dQ[rows, a] = 0 * td_error"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_dqn", raising=False)
     mine = importlib.import_module("my_dqn")
     net = mine.build(cartpole())
     before = net.params.copy()
@@ -186,7 +203,6 @@ def test_a_copy_is_compared_with_the_original_in_one_call(
     assert np.allclose(net.params, before)
     experiment.compare({"mine": mine, "dqn": dqn}, "c.png", seeds=2, env=Counter, steps=50)
     assert capsys.readouterr().out.endswith("cannot tell mine from dqn: more seeds might\n")
-    del sys.modules["my_dqn"]
 
 
 @pytest.mark.parametrize("name", DEEP)

@@ -114,9 +114,9 @@ LIMIT = "a time limit is taken for an ending"
         ("nn", "blocks += dy", "blocks[:] = dy", "overwrite each other"),
         (
             "policy_search",
-            "        s, r, terminated, truncated, _ = env.step(a)\n        td_error = float(r) + gamma * value(net, s,",
-            "        s2, r, terminated, truncated, _ = env.step(a)\n        td_error = float(r) + gamma * value(net, s2,",
-            "share at step 2",
+            "s, r, terminated, truncated, _ = env.step(a)\n        td_error",
+            "_, r, terminated, truncated, _ = env.step(a)\n        td_error",
+            "the step of V",
         ),
         ("mdp", "gamma).max(axis=1)", "gamma).mean(axis=1)", "the mean is taken"),
         ("tabular", " if first_visit else every", " if False else every", "every visit counts"),
@@ -146,7 +146,7 @@ LIMIT = "a time limit is taken for an ending"
         (
             "dqn",
             "memory.add(s, a, r, s2,",
-            "memory.add(s, a, r, [0] if truncated else s2,",
+            "memory.add(s, a, r, [4.0] if truncated else [1.0] if terminated else s2,",
             "joins two games",
         ),
         ("pg_pong", "np.zeros(len(rewards))", "np.zeros_like(rewards)", "whole-number returns"),

@@ -43,16 +43,16 @@ def test_a_run_per_value_and_seed_each_as_if_alone(tmp_path):
 
 
 def test_a_failed_run_does_not_lose_the_others(tmp_path):
-    flags = "--steps", 100, "--workers", 1, "--sweep", "gamma=2,0.9", "--out", "a"
+    flags = "--steps", 100, "--workers", 1, "--sweep", "hidden=0,9", "--out", "a"
     result = python(ROOT / "a3c.py", *flags, cwd=tmp_path)
     assert result.returncode == 1 and result.stderr.count("\n") == 1
-    assert "1 of 2 runs failed" in result.stderr and "gamma must be" in result.stderr
+    assert "1 of 2 runs failed" in result.stderr and "weights in a layer" in result.stderr
     assert [bool(row["score"]) for row in results(tmp_path / "a")] == [False, True]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="one process cannot send another Ctrl-C there")
 def test_ctrl_c_keeps_what_is_done_and_the_sweep_resumes(tmp_path):
-    flags = "--sweep steps=100,1e9 --stop-at none --minutes 0.04 --episodes 1 --out a"
+    flags = "--sweep steps=100,1e9 --stop-at none --minutes 0.06 --episodes 1 --out a"
     process = subprocess.Popen(
         [sys.executable, SCRIPT, *flags.split()],
         cwd=tmp_path,
@@ -90,6 +90,7 @@ def test_values_become_flags():
     [
         ("--sweep gama=0.5,0.9", "did you mean gamma"),
         ("--sweep gamma", "different values"),
+        ("--sweep gamma=2,0.9", "gamma must be"),
         ("--sweep gamma=0.5,0.5", "different values"),
         ("--sweep gamma=0.5,high", "invalid"),
         ("--sweep gamma=0.5 --sweep gamma=0.9", "swept twice"),

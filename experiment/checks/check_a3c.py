@@ -70,7 +70,7 @@ def test_losses():
 
 @check(NN, test_returns)
 def test_worker():
-    """Write worker. A round takes the shared weights, which are optimizer.params, into net. It plays
+    """Write worker. A round takes the shared weights, optimizer.params, into net. It plays
     actions from `draw` for t_max steps, or until the game is over. It works out each step's return,
     from the last state's value unless the game has terminated. It hands net's outputs, the actions
     and the returns to `loss`, as arrays, and applies that gradient to the shared weights. Then it

@@ -149,7 +149,7 @@ def test_deep_q_learning():
 
 @check(NN)
 def test_doubletarget_predict():
-    """Write DoubleTarget.predict. For each row of s2, self.net picks the best action, and the result
+    """Write DoubleTarget.predict. For each row of s2, self.net picks the best action. The result
     is what self.target_net gives for it. Each action has self.quantiles outputs side by side, whose
     mean is its value; that is one output, except in QR-DQN. Slides, "Double / Dual Q-Learning".
     """

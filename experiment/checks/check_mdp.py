@@ -25,7 +25,8 @@ def expect_sweeps(sweeps, value):
         how = "with two arrays" if order is None else f"in place, in the order {order}"
         Vs, kept = take(200, sweeps(first, 0.01, order)), sweeps(first, 0.01, order)
         require(
-            2 < len(Vs) < 200, f"It made {len(Vs)} sweeps {how}: look at the test for stopping."
+            2 < len(Vs) < 200,
+            f"It made {len(Vs)} sweeps {how}: a value that moves up or down is not settled.",
         )
         expect("the caller's V afterwards", first, start + np.arange(4))
         expect("the sweeps, when they are all kept in a list", list(kept), Vs)

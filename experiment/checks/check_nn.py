@@ -59,7 +59,7 @@ def test_linear_weight_gradients():
 
 @check()
 def test_relu_backward():
-    """Write ReLU.backward. Return dx, given dy and the layer's output y. Handbook §5.1, figure 1."""
+    """Write ReLU.backward. Return dx, given dy and the output y. Handbook §5.1, figure 1."""
     got = nn.ReLU().backward(np.array([[0.0, 2, 3]]), np.array([[5.0, -1, 4]]))
     mistakes = [([[5, 0, 4]], "the sign of dy is tested, not that of y")]
     mistakes += [([[0, -2, 12]], "dy is multiplied by y, not by its slope")]

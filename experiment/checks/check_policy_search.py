@@ -38,7 +38,7 @@ def test_returns():
 
 @check(NN)
 def test_grad_log_pi():
-    """Write grad_log_pi. π is the softmax of a row of logits, and a holds each row's action. Slides,
+    """Write grad_log_pi. π is the softmax of a row of logits, and a has each row's action. Slides,
     "gradient algorithms".
     """
     got = policy_search.grad_log_pi(np.log([[1.0, 3], [1, 1]]), np.array([0, 1]))

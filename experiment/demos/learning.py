@@ -122,7 +122,7 @@ def compare(
     tables, finals = dict[str, Array](), dict[str, list[float]]()
     for name, label, chosen in combinations(method, settings):
         learn = functools.partial(getattr(tabular, METHODS[name]), env, episodes=episodes, **chosen)
-        logs, Qs = [], []
+        logs, Qs = list[Log](), list[Array]()
         for own_seed in range(seed, seed + seeds):
             logs.append(Log(label, episodes, measure, points))
             run = functools.partial(learn, seed=own_seed, log=logs[-1])
