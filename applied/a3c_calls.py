@@ -17,7 +17,7 @@ from applied.learner import Learner
 from applied.optimizers import Accumulate
 from applied.policies import Gaussian, act, generalised, policy_for
 from applied.processes import Report, Shared
-from applied.settings import Settings, keywords, pick
+from applied.settings import Settings, part, pick
 from nn import Array
 
 __all__ = ["PRESETS", "Gaussian", "Shared", "act", "build", "train"]
@@ -47,14 +47,6 @@ PRESETS: dict[str, Settings] = {
 def functions(lesson: Any) -> list[Any]:
     """The lesson's functions whose keywords are settings."""
     return [lesson.worker]
-
-
-def numbers(lesson: Any, method: None) -> Settings:
-    return keywords(lesson.worker)
-
-
-def unused(settings: Settings, lesson: Any) -> dict[str, str]:
-    return {}
 
 
 def build(
@@ -98,7 +90,8 @@ def train(
     policy, spec = policy_for(run.game.action_space), run.game.unwrapped.spec
     sample = run.look(policy.outputs + 1, "use a3c.build, which puts V last", life_ends_episode)
     own, rules = pick(settings, lesson.worker), (clip_rewards, life_ends_episode)
-    worker, losses, draw_action = lesson.worker, lesson.losses, lesson.draw_action
+    worker = lesson.worker
+    losses, draw_action = part(lesson, worker, "loss"), part(lesson, worker, "draw")
     new_env, first_state, state = run.make_env, run.first_state, run.judge.state
     steps, seeds = run.steps - run.start, [run.seed, run.start]
 

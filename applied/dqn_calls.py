@@ -13,7 +13,7 @@ from applied.driver import Driver
 from applied.learner import Around, Learner
 from applied.memory import Surprises, make_memory
 from applied.policies import count_actions
-from applied.settings import Settings, keywords, pick
+from applied.settings import Settings, part, pick
 from nn import Array
 
 __all__ = ["PRESETS", "act", "build", "train"]
@@ -44,10 +44,6 @@ PRESETS: dict[str, Settings] = {
 def functions(lesson: Any) -> list[Any]:
     """The lesson's functions whose keywords are settings."""
     return [lesson.epsilon_greedy, lesson.deep_q_learning]
-
-
-def numbers(lesson: Any, method: None) -> Settings:
-    return keywords(lesson.epsilon_greedy) | keywords(lesson.deep_q_learning)
 
 
 def unused(settings: Settings, lesson: Any) -> dict[str, str]:
@@ -109,17 +105,12 @@ def train(
     if shift:  # just before the first weights, where the background is 0 and does not move with it
         first = next(i for i, layer in enumerate(net.layers) if layer.learns())
         learner.twin.layers.insert(first, Shift(lambda: run.rng.integers(-shift, shift + 1, 2)))
-    surprises = Surprises(run.rng, priority)
-
-    def replay(*arguments: Any) -> Any:
-        return (
-            surprises.around(lesson.Replay(*arguments)) if priority else lesson.Replay(*arguments)
-        )
-
+    surprises = Surprises(run.rng, priority) if priority else None
     memory, megabytes = make_memory(
-        replay, learner.env, settings["memory"], n_step, lambda: run.game.over
+        lesson.Replay, learner.env, settings["memory"], n_step, lambda: run.game.over, surprises
     )
-    choice = pick(settings, lesson.epsilon_greedy)
+    choose, usual_loss = (part(lesson, lesson.deep_q_learning, x) for x in ("explore", "loss"))
+    choice = {name: x for name, x in pick(settings, choose).items() if x is not None}
 
     def explore(outputs: Array, rng: np.random.Generator) -> int:
         """Among the legal moves. Both ways begin as pure chance."""
@@ -128,18 +119,19 @@ def train(
         Q = action_values(outputs, n) if len(legal) == n else action_values(outputs, n)[legal]
         if tau is not None:
             return int(legal[lesson.softmax_choice(Q, rng, tau * settled)])
-        epsilon = 1 - (1 - choice["epsilon"]) * settled
-        return int(legal[lesson.epsilon_greedy(Q, rng, **choice | {"epsilon": epsilon})])
+        if "epsilon" in choice:
+            choice["epsilon"] = 1 - (1 - settings["epsilon"]) * settled
+        return int(legal[choose(Q, rng, **choice)])
 
     def loss(net: Any, target_net: Any, batch: Any) -> None:
         net = WiderGap(net, gap, k) if gap else net
         net = Huber(net) if huber and not quantiles else net
-        net = Watched(net, surprises.note) if priority else net
+        net = Watched(net, surprises.note) if surprises else net
         if quantiles:
             target_net = lesson.DoubleTarget(net, target_net, k) if double else target_net
             value = lesson.quantile_loss(net, target_net, batch, quantiles=k, huber=huber)
         else:
-            value = (lesson.double_td_loss if double else lesson.td_loss)(net, target_net, batch)
+            value = (lesson.double_td_loss if double else usual_loss)(net, target_net, batch)
         run.stats["loss"] = value
 
     # A memory is not saved. Resuming fills it again, as far as the rest of the run is worth it.

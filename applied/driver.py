@@ -171,4 +171,4 @@ class Driver:
             judge.keep({})
         elif self.tally.steps > self.start:
             with contextlib.suppress(TimeUp), np.errstate(all="ignore"):
-                judge.final(self.judging_steps())
+                judge.final(self.judging_steps(), finished=self.done >= 1)

@@ -90,10 +90,11 @@ class Judge:
                 self.keep(scores)
                 return
 
-    def final(self, steps: float) -> None:
+    def final(self, steps: float, finished: bool) -> None:
         """The last agent against the best, in new games: in the old ones the best was also lucky.
 
         The last agent has learned the most, so it wins unless it is behind by more than chance.
+        If there is no time for any game, it wins only if its training was `finished`.
         """
         leads: list[float] = []
         end = self.player.steps + steps
@@ -102,5 +103,5 @@ class Judge:
                 i = -1 - len(leads)
                 leads.append(self.score(i) - self.score(i, best=True))
         finally:  # also when the time is up, with the games that it has by then
-            if not leads or np.mean(leads) >= -np.std(leads) / math.sqrt(len(leads)):
+            if np.mean(leads) >= -np.std(leads) / math.sqrt(len(leads)) if leads else finished:
                 self.keep({})

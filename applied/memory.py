@@ -91,7 +91,12 @@ class Frames:
 
 
 def make_memory(
-    replay: Any, env: gym.Env, capacity: int, n_step: int, game_over: Callable[[], bool]
+    replay: Any,
+    env: gym.Env,
+    capacity: int,
+    n_step: int,
+    game_over: Callable[[], bool],
+    surprises: Surprises | None = None,
 ) -> tuple[Any, float]:
     """A memory that suits the observations, around `replay(...)`, and its megabytes when full."""
     space: Any = env.observation_space
@@ -108,5 +113,6 @@ def make_memory(
         )
     shape, dtype = (space.shape[2:], object) if images else (space.shape, space.dtype)
     memory = replay(capacity, shape, dtype)
+    memory = surprises.around(memory) if surprises else memory
     memory = NStep(memory, n_step, game_over) if n_step > 1 else memory
     return Frames(memory, space) if images else memory, megabytes

@@ -11,7 +11,7 @@ from applied.checks import MAX_WEIGHTS, within
 from applied.driver import Driver
 from applied.learner import Rounds
 from applied.optimizers import Accumulate
-from applied.settings import Settings, keywords, pick
+from applied.settings import Settings, part, pick
 from nn import Array, BadInput
 
 __all__ = ["PRESETS", "act", "build", "train"]
@@ -33,10 +33,6 @@ PRESETS: dict[str, Settings] = {
 def functions(lesson: Any) -> list[Any]:
     """The lesson's functions whose keywords are settings."""
     return [lesson.learn]
-
-
-def numbers(lesson: Any, method: None) -> Settings:
-    return keywords(lesson.learn)
 
 
 def unused(settings: Settings, lesson: Any) -> dict[str, str]:
@@ -107,7 +103,7 @@ def train(
             returns = surprise(xs, lesson.standardise(returns))
         if entropy:
             returns = returns + entropy * (1 - run.done) * returns.std() * rarity(dlogps)
-        lesson.update(net, optimizer, xs, dlogps, returns)
+        part(lesson, lesson.learn, "update")(net, optimizer, xs, dlogps, returns)
 
     env = Points(run.game, batch_steps) if batch_steps else run.game
     optimizer = Accumulate(optimizer, batch_games) if batch_games else optimizer

@@ -13,7 +13,7 @@ from applied.checks import MANY, within
 from applied.driver import Driver
 from applied.learner import Around, Learner
 from applied.policies import act, generalised, policy_for
-from applied.settings import Settings, keywords, pick
+from applied.settings import Settings, keywords, part, pick
 from environments import kind_of
 from nn import Array, BadInput
 
@@ -29,7 +29,7 @@ PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, stop_at=500),
     "CartPole-v0": dict(USUAL, stop_at=200),
     "vector": dict(USUAL, hidden=[64, 64], optimizer="adam", lr=2e-3, gamma=0.995, entropy=0.05,
-                   novelty=3.0),
+                   novelty=3.0, steps=400_000),
     "board": dict(USUAL, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, optimizer="adam", lr=2e-3,
                   gamma=0.9, gae=0.85),
 }
@@ -47,17 +47,15 @@ def functions(lesson: Any) -> list[Any]:
     return [loop_of(lesson, method) for method in METHODS]
 
 
-def numbers(lesson: Any, method: str | None) -> Settings:
-    """Those of every method, and where they differ, this one's."""
-    method, found = method or "actor-critic", dict[str, Any]()
-    for loop in *functions(lesson), loop_of(lesson, method):
-        found |= keywords(loop)
-    return found | {"lr": lesson.LEARNING_RATES.get(method.replace("-", "_"), 0.0)}
+def numbers(lesson: Any, method: str) -> Settings:
+    lr = lesson.LEARNING_RATES.get(method.replace("-", "_"), 0.0)
+    return keywords(loop_of(lesson, method)) | {"lr": lr}
 
 
 def unused(settings: Settings, lesson: Any) -> dict[str, str]:
     method = settings["method"]
-    names = numbers(lesson, method).keys() - {"lr"} - keywords(loop_of(lesson, method)).keys()
+    names = {name for loop in functions(lesson) for name in keywords(loop)}
+    names -= numbers(lesson, method).keys()
     names |= {"lr", "lr_end", "optimizer", "novelty"} if method == "cem" else set()
     names |= {"ppo": set(), "trpo": {"entropy"}}.get(method, {"entropy", "gae"})
     return dict.fromkeys(names, f"with the method {method}")
@@ -115,7 +113,7 @@ def train(
 
     if method in ("trpo", "ppo"):
         blend = {"estimate": lambda G, V: generalised(G - V, own["gamma"], gae)} if gae < 1 else {}
-        own["collect"] = partial(lesson.collect, draw=draw, **blend)
+        own["collect"] = partial(part(lesson, loop, "collect"), draw=draw, **blend)
     if method == "ppo":
         own["policy"] = policy
         learning_net = Undecided(learning_net, policy, lambda: entropy * (1 - run.done), run.stats)

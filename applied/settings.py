@@ -44,6 +44,12 @@ def pick(settings: Settings, function: Function) -> Settings:
     return {name: settings[name] for name in keywords(function) if name in settings}
 
 
+def part(lesson: Any, loop: Function, name: str) -> Function:
+    """The function that a loop uses under this keyword unless it is handed another."""
+    usual = inspect.signature(loop).parameters[name].default
+    return getattr(lesson, usual.__name__, usual)
+
+
 class Chapter:
     """A deep chapter's lesson, joined to its file of calls, applied/NAME_calls.py."""
 
@@ -61,7 +67,11 @@ class Chapter:
         shared = [name for name in ("hidden", "lr", "memory", "steps") if name in self.main]
         numbers = {name: self.main[name].default for name in shared}
         numbers["optimizer"] = self.main["optimizer"].default.__name__.lower()
-        return numbers | self.calls.numbers(self.lesson, method)
+        for function in self.calls.functions(self.lesson):
+            numbers |= keywords(function)
+        if hasattr(self.calls, "METHODS"):  # where their numbers differ, the method's own hold
+            numbers |= self.calls.numbers(self.lesson, method or "actor-critic")
+        return numbers
 
     def defaults(self, method: str | None = None) -> Settings:
         """Every setting, as the chapter has it: with each addition off."""
@@ -82,7 +92,8 @@ class Chapter:
             off |= {} if settings["hidden"] else {"normalise": "without hidden layers"}
         if settings["kind"] not in ("image", "Atari"):
             off |= dict.fromkeys(["motion", "shift"], "on anything but images")
-        return off | self.calls.unused(settings, self.lesson)
+        own = self.calls.unused(settings, self.lesson) if hasattr(self.calls, "unused") else {}
+        return off | own
 
     def optimizer(self, name: str, params: nn.Array) -> nn.SGD:
         own = self.main["optimizer"].default

@@ -1,11 +1,14 @@
 """Slips in each exercise's solution, made mechanically, and what the checks say about them.
 
-`python tests/mutants.py` lists the slips that no check notices.
+`python tests/mutants.py` lists the slips that change a result, and that no check notices.
 """
 
 import ast
+import collections
 import copy
 import importlib
+import itertools
+import re
 import sys
 import types
 from pathlib import Path
@@ -38,6 +41,26 @@ OPERATORS = {
 CALLS = {"max": ["min", "mean"], "argmax": ["argmin"], "sum": ["mean"], "mean": ["max"]}
 CALLS |= {"zeros": ["ones"], "zeros_like": ["ones_like"], "log": ["log10"], "sqrt": ["square"]}
 UNWRAPPED = "abs", "reversed", "copy"  # calls that a slip leaves out
+
+
+HARMLESS = {
+    "another array of the same length or type": [r"-> \w+ in (len\(\w+\)|\w+\.(shape|dtype))$"],
+    "first values that are all overwritten": [r"^(returns|discount_rewards|losses): np.zeros"],
+    "a draw that is never exactly on the edge": [r"rng.random\(.*-> rng.random\(.*\) <= "],
+    "a fair coin, called the other way": [r"double_q_episode: .*(-> \(Q2, Q1\) if|\) > 0.5)"],
+    "the same array under another name": [
+        r"old -> V in (V.copy|backup)",
+        "net -> optimizer in optimizer.params",
+    ],
+    "another measure of what is only rounding": [r"^improve: .*(abs\(V\).mean|abs\(q\))"],
+    "the only row, or any negative length": [r"0 -> -1 in (net.predict|\(-1, :-1)", "1 -> 2 in -2"],
+    "a count that cannot skip, and lists of one length": [">= t_max", "strict=False"],
+}
+
+
+def why_harmless(slip):
+    reasons = [why for why, patterns in HARMLESS.items() if re.search("|".join(patterns), slip)]
+    return "".join(reasons[:1])
 
 
 def changed(node, **fields):
@@ -151,11 +174,11 @@ class Exercise:
                 said[name] = str(failure)
         return said
 
-    def survivors(self):
+    def survivors(self, every=1):
         """The number of mutants, and those that pass their function's check."""
         count, passed = 0, []
         for name, node in self.gaps.items():
-            for slip in mutants(node):
+            for slip in itertools.islice(mutants(node), 0, None, every):
                 self.fill(name, node)
                 count += 1
                 if not self.checks["fault_of"](self.test_of(name).test):
@@ -165,6 +188,11 @@ class Exercise:
 
 
 if __name__ == "__main__":
+    reasons = collections.Counter()
     for chapter in sys.argv[1:] or CHAPTERS:
         count, passed = Exercise(chapter, patience=1).survivors()
-        print(f"{chapter}: {len(passed)} of {count} mutants pass", *passed, sep="\n  ")
+        missed = [slip for slip in passed if not why_harmless(slip)]
+        reasons.update(why_harmless(slip) or "MISSED" for slip in passed)
+        print(f"{chapter}: {len(passed)} of {count} mutants pass", *missed, sep="\n  ", flush=True)
+    print(*(f"{count:4} {reason}" for reason, count in reasons.most_common()), sep="\n")
+    sys.exit("MISSED" in reasons)

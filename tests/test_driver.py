@@ -11,6 +11,7 @@ import dqn
 import experiment
 import nn
 from applied.driver import Driver
+from applied.games import TimeUp
 from applied.judge import Judge, Kept
 
 
@@ -106,6 +107,17 @@ def test_an_interrupt_leaves_the_best_agent():
     with pytest.raises(KeyboardInterrupt):
         drive(weights(), net)
     assert net.params[0] == 3
+
+
+@pytest.mark.parametrize(("finished", "kept"), [(False, 3), (True, 1)])
+def test_with_no_time_for_games_only_a_finished_run_replaces_the_best(finished, kept):
+    judge = Judge(Paid(), table(3), lambda net, *_: net.params[0], 0, Kept())
+    judge.keep({})
+    judge.net.params[:] = 1
+    judge.player.game.tally.deadline = 0
+    with pytest.raises(TimeUp):
+        judge.final(100, finished)
+    assert judge.kept.best == [kept]
 
 
 def test_log_sees_every_game_and_can_stop():

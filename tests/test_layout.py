@@ -183,6 +183,15 @@ def test_a_copy_runs_its_own_numbers_and_keywords_and_shows_its_slips(tmp_path):
     assert "--bonus X               mine" in run("--help").stdout
 
 
+@pytest.mark.parametrize("usual", ["epsilon_greedy", "td_loss"])
+def test_another_part_in_the_loops_signature_is_used(usual, tmp_path):
+    script = edited(tmp_path, "dqn", (f"] = {usual},", "] = lambda *_: 1 / 0,"))
+    lesson = type(sys)("mine")
+    exec(script.read_text("utf-8"), vars(lesson))
+    with pytest.raises(ZeroDivisionError):
+        lesson.train(Counter, lesson.build(Counter()), steps=30, prefill=9)
+
+
 def test_the_workers_of_a_copy_run_its_functions(tmp_path):
     script = edited(tmp_path, "a3c", ("    dy = np.zeros_like(y)", "    1 / 0"))
     result = python(script, "--workers", 2, cwd=tmp_path, PYTHONPATH=str(ROOT))

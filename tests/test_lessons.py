@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from conftest import ROOT, python
-from mutants import Exercise
+from mutants import Exercise, why_harmless
 
 from experiment import lessons, terminal
 
@@ -25,28 +25,10 @@ def test_an_exercise_fails_with_instructions_and_passes_with_the_lesson(name):
 
 
 @each_chapter
-def test_every_mutant_that_behaves_differently_fails(name):
-    count, survivors = Exercise(name, patience=0.5).survivors()
-    assert count > 100 and [x for x in survivors if not is_harmless(x)] == []
-
-
-HARMLESS = {
-    "another array of the same length or type": [r"-> \w+ in (len\(\w+\)|\w+\.(shape|dtype))$"],
-    "first values that are all overwritten": [r"^(returns|discount_rewards|losses): np.zeros"],
-    "a draw that is never exactly on the edge": [r"rng.random\(.*-> rng.random\(.*\) <= "],
-    "a fair coin, called the other way": [r"double_q_episode: .*(-> \(Q2, Q1\) if|\) > 0.5)"],
-    "the same array under another name": [
-        r"old -> V in (V.copy|backup)",
-        "net -> optimizer in optimizer.params",
-    ],
-    "another measure of what is only rounding": [r"^improve: .*(abs\(V\).mean|abs\(q\))"],
-    "the only row, or any negative length": [r"0 -> -1 in (net.predict|\(-1, :-1)", "1 -> 2 in -2"],
-    "a count that cannot skip, and lists of one length": [">= t_max", "strict=False"],
-}
-
-
-def is_harmless(slip):
-    return any(re.search(pattern, slip) for patterns in HARMLESS.values() for pattern in patterns)
+def test_mutants_that_behave_differently_fail(name):
+    """A seventh of them. `python tests/mutants.py` tries them all."""
+    count, survivors = Exercise(name, patience=0.5).survivors(every=7)
+    assert count > 10 and [slip for slip in survivors if not why_harmless(slip)] == []
 
 
 @each_chapter

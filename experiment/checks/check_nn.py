@@ -82,17 +82,10 @@ def test_conv2d_backward():
     mistakes += [([[4, 43, 30], [2, 21, 10]], "the kernel is flipped")]
     got, case = layer.backward(cache, dy), "a 2x3 image, the kernel ((1, 2), (3, 4)), dy = (1, 10)"
     expect(case, np.squeeze(got), [[1, 12, 20], [3, 34, 40]], mistakes)
-    for height, width, kernel, stride in (
-        (19, 8, 3, 2),
-        (7, 10, 4, 2),
-        (8, 11, 4, 2),
-        (6, 7, 2, 2),
-        (9, 8, 2, 4),
-    ):
-        layer, x = (
-            with_weights(nn.Conv2d(6, 5, kernel, stride), rng),
-            rng.normal(size=(7, height, width, 6)),
-        )
+    cases = (7, 19, 8, 5, 3, 2), (7, 7, 10, 5, 4, 2), (2, 10, 9, 8, 4, 2), (3, 9, 8, 5, 2, 4)
+    for batch, height, width, outputs, kernel, stride in *cases, (1, 8, 11, 5, 4, 2):
+        layer = with_weights(nn.Conv2d(6, outputs, kernel, stride), rng)
+        x = rng.normal(size=(batch, height, width, 6))
         y, cache = layer.forward(x)
         dy = rng.normal(size=y.shape)
         got = layer.backward(cache, dy.copy())

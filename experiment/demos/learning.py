@@ -145,7 +145,11 @@ def compare(
             print(f"    {verdict(*(play(x, gamma=chosen['gamma']).mean() for x in (Qs[0], 0.0)))}")
     print(f"  random play scores {by_chance}")
     if len(finals) > 1:
-        print(f"  {ranking(finals)}" if seeds > 1 else "  one seed ranks nothing: add --seeds 10")
+        print(
+            f"  greedy: {ranking(finals)}"
+            if seeds > 1
+            else "  one seed ranks nothing: add --seeds 10"
+        )
     mark(figure, panels, references, seeds)
     return tables
 
