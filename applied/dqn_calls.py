@@ -31,7 +31,7 @@ PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, explore_steps=2_000, stop_at=500),
     "CartPole-v0": dict(USUAL, explore_steps=2_000, stop_at=200),
     "Pong": dict(ATARI, priority=0.5),
-    "vector": dict(ANY_TASK, hidden=[128, 128], steps=150_000, explore_steps=50_000, n_step=3,
+    "vector": dict(ANY_TASK, hidden=[128, 128], steps=200_000, explore_steps=50_000, n_step=3,
                    novelty=1.0),
     "board": dict(ANY_TASK, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, steps=120_000, gamma=0.95,
                   explore_steps=10_000),

@@ -57,7 +57,7 @@ class Chapter:
         self.lesson: Any = Lesson(names)
         self.path = Path(names.get("__file__", f"{name}.py"))
         self.name, self.calls = name, importlib.import_module(f"applied.{name}_calls")
-        self.main = inspect.signature(self.lesson.main).parameters
+        self.main = inspect.signature(names["main"]).parameters
         self.build_names = {"hidden", "seed", "plain", *keywords(self.calls.build)}
         self.train_names = self.defaults().keys() - self.build_names - {"optimizer"}
         self.train_names |= {"seed", "plain", *keywords(self.calls.train)} - {"optimizer"}
@@ -168,6 +168,8 @@ class Chapter:
 
 
 def is_stock(env: gym.Env) -> bool:
-    """Whether a task is as its name says. A wrapper of the user's could change its rewards."""
+    """Whether a task is as its name says: not wrapped by the user, nor Atari's memory as input."""
     ours = "gymnasium.wrappers.common", "environments"
+    if environments.is_atari(env) and environments.kind_of(env) != "Atari":
+        return False
     return all(type(wrapper).__module__ in ours for wrapper in environments.wrappers(env))
