@@ -298,7 +298,7 @@ def greedy_score(env: Any, net: nn.Sequential) -> float:
 LEARNING_RATES = {
     "reinforce": 5e-3,
     "actor_critic": 1e-2,
-    "one_step_actor_critic": 2e-3,
+    "one_step_actor_critic": 3e-3,
     "trpo": 1e-2,
     "ppo": 1e-2,
 }
@@ -314,16 +314,18 @@ def main(
     """The two actor-critics on CartPole. In the project, `--lesson` runs this."""
     curves: dict[str, list[tuple[int, float]]] = {}
     for method in actor_critic, one_step_actor_critic:  # trpo and ppo can take their place
-        env, test_env = gym.make("CartPole-v1"), gym.make("CartPole-v1")
-        counter = gym.wrappers.RecordEpisodeStatistics(env, buffer_length=steps)
-        counter.reset(seed=seed)
+        env = gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"), buffer_length=steps)
+        test_env = gym.make("CartPole-v1")
+        env.reset(seed=seed)
         test_env.reset(seed=seed + 1)
         name, net = method.__name__, nn.mlp([4, *hidden, 3], seed=seed)
         rng, lr = np.random.default_rng(seed), LEARNING_RATES[name]
-        learning = method(counter, net, optimizer(net.params, lr), rng)
-        for step in range(2000, steps + 1, 2000):
-            while sum(counter.length_queue) < step:
+        learning, step = method(env, net, optimizer(net.params, lr), rng), 0
+        while step < steps:
+            until = env.episode_count + 5
+            while env.episode_count < until:
                 next(learning)
+            step = sum(env.length_queue)
             score = greedy_score(test_env, net)
             curves.setdefault(name, []).append((step, score))
             print(f"{name}, step {step:,}: score {score:g}")

@@ -49,7 +49,7 @@ class Curious(gym.Wrapper):
     ) -> None:
         super().__init__(env)
         self.bonus, self.done, self.visits = bonus, done, collections.Counter[Any]()
-        self.usual = 1.0  # a running mean, taken off so that merely staying alive earns nothing
+        self.usual, self.steps = 0.0, 0  # the mean is taken off, or staying alive would pay
         self.numbered = examples.dtype.kind != "f"
         self.scale = layers.Standardise(examples)
 
@@ -60,7 +60,8 @@ class Curious(gym.Wrapper):
             key = hash(cell.tobytes())
             self.visits[key] += 1
             novelty = 1 / math.sqrt(self.visits[key])
-            self.usual += 0.002 * (novelty - self.usual)
+            self.steps += 1
+            self.usual += (novelty - self.usual) / min(self.steps, 100)
             r = float(r) + bonus * (novelty - self.usual)
         return s, float(r), terminated, truncated, info
 

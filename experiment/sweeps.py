@@ -207,7 +207,7 @@ def tabulate(folder: Path, plan: Plan) -> None:
     for name, *numbers, seeds in table:
         print(
             name.ljust(widths[0]),
-            *map(str.rjust, numbers, widths[1:], strict=True),
+            *map(str.rjust, numbers, widths[1:-1], strict=True),
             seeds,
             sep="  ",
         )

@@ -64,7 +64,7 @@ def test_commands(name, flags, command, no_figures, tmp_path):
     flags = flags.replace("FILE", "my.txt").replace("corridor:Corridor-v0", "FrozenLake")
     flags = flags.replace("--watch", "--gif watched.gif")
     if re.search("--lesson|--exercise", flags):
-        assert "wrote" in command(script, flags.removesuffix("--lesson") or "--lesson hw")
+        assert "wrote" in command(script, flags + " hw" * flags.endswith("--lesson"))
     elif name in DEEP:
         if name == "pg_pong" or re.search("Pong|Breakout|Lunar|--(play|eval|sweep|workers)", flags):
             read_flags(script, flags)

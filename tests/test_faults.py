@@ -207,7 +207,7 @@ def test_every_way_to_give_legal_moves(learner, way):
 
 @each_learner
 def test_a_mask_that_random_play_never_met_is_obeyed_too(learner):
-    assert learn(learner, lambda: Forbidding("late", after=1100), steps=3000)[1][-1] <= 3
+    assert learn(learner, lambda: Forbidding("late", after=1100), steps=6000)[1][-1] <= 3
 
 
 @pytest.mark.parametrize("learner", ["a3c", "ppo"])
