@@ -88,7 +88,9 @@ def train(
     count = workers or min(os.process_cpu_count() or 1, 60)
     run = Driver(make_env, net, optimizer, act, **pick(settings, Driver))
     policy, spec = policy_for(run.game.action_space), run.game.unwrapped.spec
-    sample = run.look(policy.outputs + 1, "use a3c.build, which puts V last", life_ends_episode)
+    sample = run.look(
+        policy.outputs + 1, "use a3c.build, which puts V last", novelty, life_ends_episode
+    )
     own, rules = pick(settings, lesson.worker), (clip_rewards, life_ends_episode)
     worker = lesson.worker
     losses, draw_action = part(lesson, worker, "loss"), part(lesson, worker, "draw")

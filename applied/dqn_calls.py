@@ -98,7 +98,7 @@ def train(
     run = Driver(make_env, net, optimizer, act, **pick(settings, Driver))
     own, n, k = pick(settings, lesson.deep_q_learning), count_actions(run.game), max(quantiles, 1)
     run.judging_share = np.clip(own["batch"] / own["train_every"] / 100, 0.06, 0.6)  # play is cheap
-    sample = run.look(n * k, "use dqn.build", life_ends_episode)
+    sample = run.look(n * k, "use dqn.build", novelty, life_ends_episode)
     learner = Learner(
         run.game, net, sample, run.rng, novelty, lambda: run.done, clip_rewards, life_ends_episode
     )

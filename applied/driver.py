@@ -60,7 +60,9 @@ class Driver:
         self.games_tried = 0  # training games that had ended by the last attempt at stop_at
         self.endings = deque([self.start], maxlen=10)  # the steps at which the last games ended
 
-    def look(self, outputs: int, advice: str, life_ends_episode: bool = False) -> games.Sample:
+    def look(
+        self, outputs: int, advice: str, novelty: float, life_ends_episode: bool = False
+    ) -> games.Sample:
         """See that the network fits the task, and what the task is like under random play."""
         env = self.make_env()
         observation, info = Checked(env).reset(seed=self.seed % 2**31)
@@ -74,7 +76,8 @@ class Driver:
         )
         if unbounded and not self.start:
             raise BadInput(f"{space} does not say how large an action is: give it finite bounds")
-        return games.random_play(env, self.seed, self.limit and self.limit / 20, find_reward=False)
+        steps = 1000 if novelty else 100  # its cells are measured; masks show sooner
+        return games.random_play(env, self.seed, self.limit and self.limit / 20, steps)
 
     def wrappers_now(self) -> wrapper_state.State:
         return wrapper_state.changes(self.game, self.first_state)

@@ -168,16 +168,20 @@ class Sample(NamedTuple):
     has_masks: bool
 
 
-def random_play(env: gym.Env, seed: int, seconds: float | None, find_reward: bool = True) -> Sample:
-    """A first look at a task. After `seconds`, it makes do with what it has seen."""
+def random_play(env: gym.Env, seed: int, seconds: float | None, steps: int | None = None) -> Sample:
+    """A first look at a task: for so many `steps`, or else until it has also met a reward.
+
+    After `seconds`, it makes do with what it has seen.
+    """
     game, end = Checked(env), deadline(seconds)
     observations: list[Any] = []
     sizes: list[float] = []
     enough, most = (500, 500) if environments.kind_of(env) in ("image", "Atari") else (1000, 50_000)
+    enough, most = (steps, steps) if steps else (enough, most)
     game.reset(seed=seed % 2**31)
     game.action_space.seed(int(seed))
     has_masks = game.mask is not None
-    while game.tally.steps < (most if find_reward and not sizes else enough):
+    while game.tally.steps < (enough if sizes else most):
         observation, r, *_ = game.step(environments.random_action(game, game.mask))
         observations += [observation] if len(observations) < enough else []
         sizes += [abs(r)] if r else []

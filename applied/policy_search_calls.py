@@ -101,7 +101,7 @@ def train(
     within("batch_games", settings["batch_games"], 1, MANY, int)
     run = Driver(make_env, net, optimizer, act, **pick(settings, Driver))
     policy, loop = policy_for(run.game.action_space, method == "ppo"), loop_of(lesson, method)
-    sample = run.look(policy.outputs + critics(method), f"give build the method {method}")
+    sample = run.look(policy.outputs + critics(method), f"give build the method {method}", novelty)
     learner, own = (
         Learner(run.game, net, sample, run.rng, novelty, lambda: run.done),
         pick(settings, loop),

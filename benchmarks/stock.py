@@ -1,6 +1,6 @@
 """Gymnasium's stock tasks by three learners, with no flag but --env.
 
-    python benchmarks/stock.py [--seeds N] [--peer] [NAME ...]
+    python benchmarks/stock.py [--seeds N] [--peer] [--flags=FLAGS] [NAME ...]
 
 A NAME is a task or a learner. Finished runs are kept in runs/benchmarks/, so the table can be made
 in pieces: delete that folder after a change to the code. A seed takes about 20 processor minutes.
@@ -21,7 +21,10 @@ TASKS = {
     "LunarLanderContinuous-v3": (200, 30),
     "Taxi-v4": (7, 200),
     "FrozenLake8x8-v1": (0.8, 500),
-    "FrozenLake-v1": (0.707, 2000),  # this and the next: 95% of the way from random play to the optimum
+    "FrozenLake-v1": (
+        0.707,
+        2000,
+    ),  # this and the next: 95% of the way from random play to the optimum
     "Blackjack-v1": (-0.061, 20_000),
     "CliffWalking-v1": (-20, 5),  # stricter, since random play is so poor here: the optimum is -13
 }
@@ -29,14 +32,17 @@ LEARNERS = {"dqn": "dqn.py", "ppo": "policy_search.py --method ppo", "a3c": "a3c
 PEERS = {"dqn": "dqn", "ppo": "ppo", "a3c": "a2c"}
 
 
-def cell(task, learner, seeds, peer):
+def cell(task, learner, seeds, peer, flags):
     if learner == "dqn" and ("Continuous" in task or "Pendulum" in task):
         return ""
     goal, games = TASKS[task]
     command = (
         f"benchmarks/peer.py --defaults --method {PEERS[learner]}" if peer else LEARNERS[learner]
     )
-    results = [kept(f"{command} --env {task} --episodes {games} --seed {seed}") for seed in seeds]
+    results = [
+        kept(f"{command} --env {task} --episodes {games} --seed {seed} {flags}".strip())
+        for seed in seeds
+    ]
     passed = sum(result.score >= goal for result in results)
     cost = f"{median(results, 'steps') / 1000:.0f}k, {median(results, 'processor_seconds'):.0f} s"
     return f"{passed} of {len(results)}: {median(results, 'score'):.3g}; {cost}"
@@ -47,10 +53,11 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", choices=[*TASKS, *LEARNERS], metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--peer", action="store_true", help="Stable-Baselines3 at its defaults")
+    parser.add_argument("--flags", default="", help='for every run, as in --flags="--novelty 0"')
     args = parser.parse_args()
     learners = [name for name in LEARNERS if name in args.names] or list(LEARNERS)
     seeds = range(6000, 6000 + args.seeds)
     print("| Task | Goal |", " | ".join(learners), "|\n" + "|---" * (2 + len(learners)) + "|")
     for task in [name for name in TASKS if name in args.names] or TASKS:
-        cells = [cell(task, learner, seeds, args.peer) for learner in learners]
+        cells = [cell(task, learner, seeds, args.peer, args.flags) for learner in learners]
         print(f"| {task} | {TASKS[task][0]} |", " | ".join(cells), "|", flush=True)

@@ -15,6 +15,7 @@ from experiment import by_hand, plots, runs, terminal
 DEEP = "dqn", "pg_pong", "policy_search", "a3c"
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile the project
 
 
 def python(*args, cwd, **variables):

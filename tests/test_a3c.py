@@ -64,7 +64,7 @@ def test_one_worker_learns_cartpole_and_a_seed_fixes_the_run():
 
 
 def test_workers_print_no_banner_over_the_progress_line(tmp_path):
-    flags = "--env Breakout --workers 2 --steps 100 --episodes 1 --frames 1 --size 16"
+    flags = "--env Breakout --workers 2 --steps 100 --episodes 1 --plain --size 16 --conv none"
     result = python(ROOT / "a3c.py", *flags.split(), cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -180,7 +180,7 @@ def test_a_signal_saves_and_ends_every_worker_and_the_run_resumes(name, tmp_path
     assert {f"stats/{name}" for name in ("policy_loss", "value_loss", "entropy", "staleness")} < {
         *saved.arrays
     }
-    flags = "--resume", "a", "--steps", saved.step + 500, "--episodes", 1
+    flags = "--resume", "a", "--steps", saved.step + 500, "--episodes", 1, "--workers", 1
     assert "mean score" in python(ROOT / "a3c.py", *flags, cwd=tmp_path).stdout
     assert json.loads((tmp_path / "a/summary.json").read_text())["steps"] >= saved.step + 500
 

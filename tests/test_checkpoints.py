@@ -1,5 +1,6 @@
 """Checkpoints of every released format must go on opening. Never write these files again."""
 
+import functools
 import importlib
 import json
 import shutil
@@ -12,6 +13,7 @@ import dqn
 import environments
 import experiment
 import nn
+from applied import games
 from experiment.checkpoints import Checkpoint, upgrade_from_format_2
 
 FOLDER = ROOT / "tests" / "checkpoints"
@@ -38,6 +40,8 @@ def test_released_runs_give_the_same_output_and_resume(
     monkeypatch.setattr(
         "applied.games.Player.play", lambda *_: 0.0
     )  # whole games are slow, and tested elsewhere
+    glance = functools.partial(games.random_play, seed=0, seconds=None, steps=20)  # and so is this
+    monkeypatch.setattr(games, "random_play", lambda env, *_: glance(env))
     monkeypatch.setattr("applied.driver.Driver.last_games", lambda *_: None)
     script, old = importlib.import_module(name.split("-")[1]), Checkpoint.load(FOLDER / name)
     before, output = output_after_some_steps(FOLDER / name, script)

@@ -57,8 +57,9 @@ def read_flags(script, flags):
 
 
 @pytest.mark.parametrize(("name", "flags"), COMMANDS, ids=map("".join, COMMANDS))
-def test_commands(name, flags, command, no_figures, tmp_path):
+def test_commands(name, flags, command, no_figures, tmp_path, monkeypatch):
     """Each runs at a tiny size. Of those that need Atari, a run or many, the flags are read."""
+    monkeypatch.setattr("applied.driver.Driver.last_games", lambda *_: None)
     script = importlib.import_module(name)
     (tmp_path / "my.txt").write_text("S . +1")
     flags = flags.replace("FILE", "my.txt").replace("corridor:Corridor-v0", "FrozenLake")
