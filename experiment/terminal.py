@@ -8,6 +8,7 @@ import functools
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -74,6 +75,7 @@ def command(script: str, main: Callable[[Parser], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)  # any console, any pipe
     sys.path.append(os.getcwd())  # for --env module:Id
+    warnings.filterwarnings("ignore", category=FutureWarning, module="gymnasium")  # not for users
     outcome: str | int
     try:
         with nn.one_thread():
