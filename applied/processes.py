@@ -129,7 +129,8 @@ def receive(inbox: Any, process: Any) -> Report:
             guard = 'if __name__ == "__main__":'
             raise BadInput(f"each worker imports your script: call train under {guard}") from None
         cause = f"a worker was killed or crashed (exit code {process.exitcode})"
-        raise ChildProcessError(f"{cause}: if memory ran out, use fewer workers") from None
+        advice = "if memory ran out, use fewer workers" if process.exitcode == -9 else "see above"
+        raise ChildProcessError(f"{cause}: {advice}") from None
     if isinstance(message, Exception):
         raise message
     return message

@@ -217,9 +217,11 @@ class Run:
         if self.step >= self.settings["steps"]:
             return "comparing the last agent with the best so far"
         total, spent = self.settings["steps"], time.monotonic() - self.began_at
-        speed = (self.step - self.first_step) / max(spent, 1e-9)
+        if self.step == self.first_step:
+            return f"starting, for {spent:.0f} s now"
+        speed = (self.step - self.first_step) / spent
         allowed = max(60 * (self.minutes or math.inf) - spent, 0)
-        left = round(min((total - self.step) / max(speed, 1e-3), allowed))
+        left = round(min((total - self.step) / speed, allowed))
         recent = [score for _, _, score in self.games[-10:]]
         score = score_text(sum(recent) / len(recent)) if recent else "-"
         return (
