@@ -140,6 +140,8 @@ def main(
     ]
     for process in processes:
         process.start()
+    while processes[0].is_alive() and T.value == 0:  # starting takes a moment
+        processes[0].join(timeout=0.01)
     curve = []
     while processes[0].is_alive():
         processes[0].join(timeout=0.1)
