@@ -10,14 +10,14 @@ import gymnasium as gym
 import numpy as np
 
 import nn
-from applied import networks, processes, wrapper_state
+from applied import networks, wrapper_state
 from applied.driver import Driver
 from applied.games import Checked, Tally
 from applied.learner import Learner
 from applied.optimizers import Accumulate
 from applied.policies import Gaussian, act, generalised, policy_for
-from applied.processes import Report, Shared
 from applied.settings import Settings, part, pick
+from applied.workers import Report, Shared, gather
 from nn import Array
 
 __all__ = ["PRESETS", "Gaussian", "Shared", "act", "build", "train"]
@@ -84,10 +84,9 @@ def train(
     **settings: Any,
 ) -> list[float]:
     """Leave the best agent that was tried in `net`, and return each training game's raw score."""
-    processes.leave_if_a_worker()
     count = workers or min(os.process_cpu_count() or 1, 60)
     run = Driver(make_env, net, optimizer, act, **pick(settings, Driver))
-    policy, spec = policy_for(run.game.action_space), run.game.unwrapped.spec
+    policy = policy_for(run.game.action_space)
     sample = run.look(
         policy.outputs + 1, "use a3c.build, which puts V last", novelty, life_ends_episode
     )
@@ -99,8 +98,6 @@ def train(
 
     def job(rank: int, shared: Shared, tally: Tally) -> Iterator[Report]:
         """The actor-learners of one process take turns, and each has a game of its own."""
-        if spec:
-            gym.registry.setdefault(spec.id, spec)  # a new process knows no id from a notebook
         rng, own_net = np.random.default_rng([*seeds, rank]), net.copy()
         summed, loops, advantages = Accumulate(shared.optimizer, envs), [], RecentSize()
 
@@ -134,7 +131,7 @@ def train(
             scores, tally.scores = tally.scores, []
             yield played, scores, stats, wrapper_state.changes(game, first_state)
 
-    return run.run(processes.gather(run, job, count), clip_rewards, workers=count)
+    return run.run(gather(run, job, count), clip_rewards, workers=count)
 
 
 class RecentSize:

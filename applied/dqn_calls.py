@@ -1,5 +1,7 @@
 """dqn.py on any task: `build`, `train`, `act` and the presets, with the additions to its loss."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from applied.driver import Driver
 from applied.learner import Around, Learner
 from applied.memory import Surprises, make_memory
 from applied.policies import count_actions
+from applied.second_core import SecondCore
 from applied.settings import Settings, part, pick
 from nn import Array
 
@@ -89,6 +92,7 @@ def train(
     huber: bool = False,  # errors beyond 1 count linearly; for rewards of one size
     gap: float = 0.0,  # set the best action 1 / (1 - gap) times further ahead
     shift: int = 0,  # move each batch of images by up to this many pixels
+    second_core: bool = False,  # work out each gradient in another process, one update late
     clip_rewards: bool = False,  # learn from rewards cut to [-1, 1]
     life_ends_episode: bool = False,  # learn as if a lost life were the end
     lesson: Any = None,
@@ -97,6 +101,7 @@ def train(
     """Leave the best agent that was tried in `net`, and return each training game's raw score."""
     run = Driver(make_env, net, optimizer, act, **pick(settings, Driver))
     own, n, k = pick(settings, lesson.deep_q_learning), count_actions(run.game), max(quantiles, 1)
+    rng = run.rng
     run.judging_share = np.clip(own["batch"] / own["train_every"] / 100, 0.06, 0.6)  # play is cheap
     sample = run.look(n * k, "use dqn.build", novelty, life_ends_episode)
     learner = Learner(
@@ -104,8 +109,8 @@ def train(
     )
     if shift:  # just before the first weights, where the background is 0 and does not move with it
         first = next(i for i, layer in enumerate(net.layers) if layer.learns())
-        learner.twin.layers.insert(first, Shift(lambda: run.rng.integers(-shift, shift + 1, 2)))
-    surprises = Surprises(run.rng, priority) if priority else None
+        learner.twin.layers.insert(first, Shift(lambda: rng.integers(-shift, shift + 1, 2)))
+    surprises = Surprises(rng, priority)
     memory, megabytes = make_memory(
         lesson.Replay, learner.env, settings["memory"], n_step, lambda: run.game.over, surprises
     )
@@ -123,16 +128,23 @@ def train(
             choice["epsilon"] = 1 - (1 - settings["epsilon"]) * settled
         return int(legal[choose(Q, rng, **choice)])
 
-    def loss(net: Any, target_net: Any, batch: Any) -> None:
+    usual_loss, double_target = lesson.double_td_loss if double else usual_loss, lesson.DoubleTarget
+    if quantiles:
+        usual_loss = functools.partial(lesson.quantile_loss, quantiles=k, huber=huber)
+
+    def gradient(net: Any, target_net: Any, places: Array, *batch: Array) -> tuple[Any, ...]:
+        """Return the loss, and each transition's place in the memory and its error."""
         net = WiderGap(net, gap, k) if gap else net
-        net = Huber(net) if huber and not quantiles else net
-        net = Watched(net, surprises.note) if surprises else net
-        if quantiles:
-            target_net = lesson.DoubleTarget(net, target_net, k) if double else target_net
-            value = lesson.quantile_loss(net, target_net, batch, quantiles=k, huber=huber)
-        else:
-            value = (lesson.double_td_loss if double else usual_loss)(net, target_net, batch)
-        run.stats["loss"] = value
+        net = Watched(Huber(net) if huber and not quantiles else net)
+        target_net = double_target(net, target_net, k) if double and quantiles else target_net
+        return usual_loss(net, target_net, batch), places, net.errors()
+
+    elsewhere = SecondCore(gradient)
+
+    def loss(net: Any, target_net: Any, batch: Any) -> None:
+        work = elsewhere if second_core else gradient
+        run.stats["loss"], *errors = work(net, target_net, surprises.drawn, *batch)
+        surprises.note(*errors)
 
     # A memory is not saved. Resuming fills it again, as far as the rest of the run is worth it.
     refill = max(min(settings["memory"], run.start, 2 * (run.steps - run.start), 50_000), 0)
@@ -140,7 +152,8 @@ def train(
     own["target_every"] = own["target_every"] or 1  # 0 means no target network
     parts = learner.env, learner.net(k), optimizer, memory, run.rng
     loop = lesson.deep_q_learning(*parts, **own, explore=explore, loss=loss)
-    return run.run(not_counting(refill, loop, run), clip_rewards, replay_MB=megabytes)
+    with contextlib.closing(elsewhere):
+        return run.run(not_counting(refill, loop, run), clip_rewards, replay_MB=megabytes)
 
 
 def not_counting(steps: int, loop: Iterator[None], run: Driver) -> Iterator[None]:
@@ -174,14 +187,16 @@ class Huber(Around):
 
 
 class Watched(Around):
-    """Tell `note` the size of each transition's error, which its gradient shows."""
+    """Keeps the last gradient, which shows the size of each transition's error."""
 
-    def __init__(self, net: Any, note: Callable[[Array], None]) -> None:
-        self.net, self.note = net, note
+    dy = np.zeros((1, 1))
 
     def backward(self, dy: Array) -> None:
-        self.note(len(dy) * abs(dy.sum(axis=1)))
+        self.dy = dy
         self.net.backward(dy)
+
+    def errors(self) -> Array:
+        return len(self.dy) * abs(self.dy.sum(axis=1))
 
 
 class WiderGap(Around):

@@ -60,9 +60,9 @@ class Surprises(np.random.Generator):
         self.drawn = some[np.argpartition(keys, -size)[-size:]]
         return self.drawn
 
-    def note(self, td_errors: Array) -> None:
-        if len(self.drawn):  # an edited Replay may draw in another way
-            self.log_priority[self.drawn] = self.strength * np.log(td_errors + 0.01)
+    def note(self, places: Array, td_errors: Array) -> None:
+        if len(places):  # an edited Replay may draw in another way
+            self.log_priority[places] = self.strength * np.log(td_errors + 0.01)
 
 
 class Frames:
@@ -113,6 +113,6 @@ def make_memory(
         )
     shape, dtype = (space.shape[2:], object) if images else (space.shape, space.dtype)
     memory = replay(capacity, shape, dtype)
-    memory = surprises.around(memory) if surprises else memory
+    memory = surprises.around(memory) if surprises and surprises.strength else memory
     memory = NStep(memory, n_step, game_over) if n_step > 1 else memory
     return Frames(memory, space) if images else memory, megabytes

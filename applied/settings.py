@@ -25,7 +25,7 @@ OPTIMIZERS = {"rmsprop": nn.RMSProp, "adam": nn.Adam, "sgd": nn.SGD}
 ADDITIONS = (
     "scale", "motion", "pool", "normalise", "dueling", "sparse", "gain", "ball_only", "trail",
     "lr_end", "explore_steps", "novelty", "n_step", "huber", "gap", "shift", "envs", "entropy",
-    "gae", "steady", "priority", "batch_steps", "baseline", "clip_rewards", "life_ends_episode",
+    "gae", "steady", "second_core", "priority", "batch_steps", "baseline", "clip_rewards", "life_ends_episode",
 )
 # What a plain run takes from the preset.
 ESSENTIALS = "frames", "size", "sticky", "hidden", "conv", "steps", "stop_at"
