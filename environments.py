@@ -44,7 +44,6 @@ def make(
     frames: int | None = None,  # frames per observation (4 for images, otherwise 1)
     size: int | None = None,  # images shrink to this many pixels a side (84)
     colour: bool = False,  # keep Atari's colours; other images always keep theirs
-    crop: Sequence[int] = (),  # Atari: show only the rows from the first up to the second
     sticky: float | None = None,  # Atari: the chance that the last action repeats (0.25)
     render_mode: str | None = None,
     kind: str | None = None,  # read the observation as this kind, not as `kind_of` would
@@ -60,9 +59,9 @@ def make(
     if env.metadata.get("kind") in ("image", "Atari"):  # the function has called `make` itself
         return env
     if is_atari(env) and env.observation_space.shape != (128,):
-        env = Atari(env, colour, crop, **(atari or {}))
-    elif colour or crop:
-        raise BadInput("colour and crop apply to Atari games only: leave them out")
+        env = Atari(env, colour, **(atari or {}))
+    elif colour:
+        raise BadInput("colour applies to Atari games only: leave it out")
     if time_limit(env) == TIME_LIMIT:
         env = gym.wrappers.TimeLimit(env, TIME_LIMIT)
     env = as_numbers(env)
@@ -346,8 +345,8 @@ class Atari(gym.Wrapper):
         self,
         env: gym.Env,
         colour: bool = False,
-        crop: Sequence[int] = (),
         *,
+        crop: Sequence[int] = (0, 999),  # the first row that is shown, and the end of them
         merge: bool = True,  # take the brighter of two frames: some objects show on every other one
         serve: bool = True,
         patience: float | None = PATIENCE,
@@ -366,9 +365,7 @@ class Atari(gym.Wrapper):
         self.emulator = cast(Any, env.unwrapped)
         settings, buttons = self.emulator.spec.kwargs, self.emulator.get_action_meanings()
         self.skip, self.sticky = settings["frameskip"], settings["repeat_action_probability"]
-        if crop and not (len(crop) == 2 and 0 <= crop[0] <= min(crop[1], 210) - 16):
-            raise BadInput(f"crop needs two rows, 16 or more apart, such as 34,194: not {crop}")
-        self.rows, self.merge, self.patience = slice(*crop or (0, 999)), merge, patience or 0
+        self.rows, self.merge, self.patience = slice(*crop), merge, patience or 0
         self.actions = [Action.__members__[button] for button in buttons]
         self.noop, self.fire, self.colour = Action.NOOP, Action.FIRE, colour
         self.serve = serve and "FIRE" in buttons
@@ -380,8 +377,8 @@ class Atari(gym.Wrapper):
             f"sticky actions ({self.sticky})": self.sticky,
             f"no sticky actions, up to {MAX_NOOPS} no-ops at the start": not self.sticky,
             f"epsilon {epsilon} when scoring": self.metadata["scoring_epsilon"],
-            "FIRE pressed to serve": self.serve,
-            "nudged when stalled": patience,
+            "FIRE pressed at each new life": self.serve,
+            "random moves if the game stands still": patience,
             "whole games, raw score": True,
         }
         self.atari_protocol = ", ".join(rule for rule, holds in rules.items() if holds)

@@ -31,9 +31,6 @@ IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, stop_at=500),
     "CartPole-v0": dict(USUAL, stop_at=200),
-    "Pong": dict(scale=True, motion=True, lr_end=0.0, envs=6, entropy=0.01, gae=0.9, size=48,
-                 frames=3, crop=[34, 194], hidden=[256], conv=[(16, 4, 4), (32, 4, 2)], lr=1e-3,
-                 gamma=0.99, t_max=16, steps=4_000_000, stop_at=19),
     "vector": dict(ANY_TASK, hidden=[64, 64], lr=2e-3, steps=400_000, envs=4, entropy=0.06, gae=0.8,
                    novelty=4.0, steady=True),
     "board": dict(ANY_TASK, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, lr=3e-3, gamma=0.9,

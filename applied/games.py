@@ -88,7 +88,7 @@ class Checked(gym.Wrapper):
         x, space = np.array(observation), self.space
         if x.shape != space.shape:
             raise self.fault(f"an observation of shape {x.shape}", f"its space is {space}")
-        if x.dtype.kind == "f" and not np.isfinite(x).all():
+        if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:
             raise self.fault(f"the observation {x}", "observations must be finite")
         if x.dtype == space.dtype:
             return x[()]

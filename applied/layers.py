@@ -50,7 +50,8 @@ class Normalise(Layer):
     """Scale each row to a root mean square of 1, so that no drift of the weights can swamp it."""
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        factor = (np.vecdot(x, x)[:, None] / x.shape[1] + 1e-6) ** -0.5
+        squares = np.vecdot(x, x)[:, None] if len(x) > 1 else x.dot(x.T).item()  # a float is faster
+        factor = (squares / x.shape[1] + 1e-6) ** -0.5
         y = x * factor
         return y, (y, factor)
 
@@ -167,6 +168,8 @@ class Standardise(Layer):
     It takes float64, in which a small change in a large number is not lost, and gives float32.
     """
 
+    least, most = np.array(-1e3), np.array(1e3)  # NumPy is slower against plain numbers
+
     def __init__(self, examples: ArrayLike, bound: ArrayLike = 0.0) -> None:
         x = np.asarray(examples, np.float64)
         mean, deviation = x.mean(axis=0), x.std(axis=0)
@@ -176,9 +179,8 @@ class Standardise(Layer):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         mean, deviation, knee = self.constants
-        z = np.asarray((x - mean) / (deviation * knee))
-        np.minimum(z, 1e3, out=z)
-        np.maximum(z, -1e3, out=z)
+        z = (x - mean[None]) / (deviation[None] * knee)
+        z = np.maximum(np.minimum(z, self.most), self.least)
         return (knee * np.arcsinh(z)).astype(np.float32), None
 
 

@@ -61,7 +61,7 @@ class Gaussian:
         if not math.isfinite(a.sum()):
             raise FloatingPointError("the policy turned NaN: lower lr")
         a = a.reshape(self.space.shape).astype(self.space.dtype)
-        return a.clip(self.space.low, self.space.high)
+        return np.minimum(np.maximum(a, self.space.low), self.space.high)
 
     def log_probability(self, y: Array, a: Array) -> tuple[Array, Array]:
         mean, log_std = y[:, : self.n], y[:, self.n :]

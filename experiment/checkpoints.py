@@ -57,6 +57,8 @@ class Checkpoint:
             saved.settings = settings_of_format_1(saved)
         if version <= 2:
             upgrade_from_format_2(saved)
+        if crop := saved.settings.pop("crop", None):  # once a setting, and now part of the protocol
+            saved.settings["atari"] = saved.settings.get("atari", {}) | {"crop": crop}
         return saved
 
     def named(self, group: str) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from conftest import ROOT, Counter, Spot, cartpole, python, slopes
 import a3c
 import experiment
 import nn
-from applied import processes
+from applied import workers
 from applied.policies import generalised, policy_for
 from experiment.checkpoints import Checkpoint
 
@@ -85,12 +85,11 @@ def test_an_update_by_one_worker_is_seen_by_another():
         yield 1, [(os.getpid(), os.environ["OPENBLAS_NUM_THREADS"])], {}, {}
 
     shared = a3c.Shared(nn.SGD(np.zeros(2, np.float32), 0.1), 2)
-    blocks, seen = shared.allocate(), []
-    reports = processes.from_processes(job, shared, blocks, 2)
+    reports, seen = workers.from_processes(job, shared), []
     while len(seen) < 2:
         seen += next(reports)[1]
     reports.close()
-    assert shared.views(blocks)[2] == pytest.approx(-0.3)
+    assert shared.optimizer.params == pytest.approx(-0.3)
     assert len({os.getpid(), *dict(seen)}) == 3 and {*dict(seen).values()} == {"1"}
 
 
@@ -120,13 +119,30 @@ def test_one_failing_worker_fails_the_run(fault, error, message, tmp_path):
     assert not multiprocessing.active_children() and np.isfinite(net.params).all()
 
 
-def test_a_missing_main_guard_is_named(tmp_path):
-    script = "import a3c, gymnasium as gym\nmake = lambda: gym.make('CartPole-v1')\n"
-    script += "a3c.train(make, a3c.build(make(), hidden=[300, 300]), workers=2)"
-    (tmp_path / "homework.py").write_text(script)
+HOMEWORK = """
+import functools, a3c, gymnasium as gym
+from gymnasium.envs.classic_control import PendulumEnv
+type Number = float
+
+@functools.cache
+def pay(n: int) -> Number:
+    return 1.0 if n == 0 else pay(n - 1)
+
+class Mine(PendulumEnv):
+    def step(self, action):
+        return super().step(action)[0], pay(3), False, False, {}
+
+print("once")
+gym.register("Mine-v0", "__main__:Mine", max_episode_steps=7)
+make = lambda: gym.make("Mine-v0")
+print({*a3c.train(make, a3c.build(make(), hidden=[300, 300]), steps=99, workers=2)})
+"""
+
+
+def test_a_script_needs_no_main_guard_and_its_task_keeps_its_time_limit(tmp_path):
+    (tmp_path / "homework.py").write_text(HOMEWORK)
     result = python("homework.py", cwd=tmp_path, PYTHONPATH=str(ROOT))
-    assert result.returncode == 1 and result.stderr.count("Traceback") == 1
-    assert 'under if __name__ == "__main__":' in result.stderr.splitlines()[-1]
+    assert result.stdout == "once\n{7.0}\n", result.stderr
 
 
 TELLTALE = """

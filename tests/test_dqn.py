@@ -1,3 +1,5 @@
+import multiprocessing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from applied.dqn_calls import Huber, WiderGap
 from applied.games import Checked, random_play
 from applied.learner import Learner
 from applied.memory import Surprises, make_memory
+from applied.second_core import SecondCore
 
 X = (
     np.ones((1, 1)),
@@ -94,7 +97,7 @@ def test_surprising_transitions_are_replayed_more(rng):
         memory.add(i % 2, 0, 0, 0, 0)
     for _ in range(300):
         s = memory.sample(32, rng)[0]
-        memory.note(np.where(s, 0.08, 0.0))
+        memory.note(memory.drawn, np.where(s, 0.08, 0.0))
     assert np.mean([memory.sample(32, rng)[0] for _ in range(100)]) == pytest.approx(0.75, abs=0.03)
 
 
@@ -187,10 +190,31 @@ def test_variants_learn_cartpole(settings):
     assert np.mean(experiment.evaluate(cartpole(), net, dqn.act, episodes=5)) > 100
 
 
-@pytest.mark.parametrize("motion", [True, False])
-def test_it_learns_from_pixels(motion):
-    net = dqn.build(Spot(), conv=[(4, 4, 4)], hidden=[16], pool=2, motion=motion)
+def test_it_learns_from_plain_pixels():
+    net = dqn.build(Spot(), conv=[(4, 4, 4)], hidden=[16], pool=2, motion=False)
     dqn.train(Spot, net, steps=2500, prefill=100, train_every=2, explore_steps=1000, lr=0.01)
+    assert np.mean(experiment.evaluate(Spot(), net, dqn.act, episodes=200)) > 0.8
+
+
+def test_the_second_core_gives_each_gradient_one_call_late():
+    net, target = table(2, 3, 0), table(0, 2, 4)
+    loss, seen = SecondCore(lambda net, target, *batch: dqn.td_loss(net, target, batch)), []
+    for reward in 1, 2, 3, 4:
+        value = loss(net, target, X[0], X[1], reward * X[2], *X[3:])
+        seen += [value, net.grads[0]]
+        net.params[0] -= 1
+        target.params[2] += 10
+    loss.close()
+    errors = [2.6, 2.6, 13.6, 24.6]
+    assert seen == pytest.approx([x for error in errors for x in (error**2 / 2, -error)])
+
+
+def test_two_cores_learn_from_pixels_and_a_seed_fixes_the_run():
+    nets = [dqn.build(Spot(), conv=[(4, 4, 4)], hidden=[16], pool=2) for _ in range(2)]
+    for net in nets:
+        settings = dict(steps=2000, prefill=100, train_every=2, explore_steps=1000, lr=0.01)
+        dqn.train(Spot, net, **settings, priority=0.5, second_core=True)
+    assert np.array_equal(nets[0].params, nets[1].params) and not multiprocessing.active_children()
     assert np.mean(experiment.evaluate(Spot(), net, dqn.act, episodes=200)) > 0.8
 
 
