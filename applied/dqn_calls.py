@@ -28,7 +28,7 @@ ANY_TASK = dict(USUAL, dueling=True, optimizer="adam", gamma=0.99, lr=1e-3, memo
                 prefill=2_000, train_every=4, target_every=200)
 IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
              motion=True, pool=8, shift=2, steps=500_000, lr=7e-4, epsilon=0.01,
-             explore_steps=20_000, memory=100_000, batch=32, target_every=400, n_step=6, gap=0.8)
+             explore_steps=20_000, memory=100_000, batch=32, target_every=400, n_step=6)
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, explore_steps=2_000, stop_at=500),
     "CartPole-v0": dict(USUAL, explore_steps=2_000, stop_at=200),
@@ -89,7 +89,6 @@ def train(
     n_step: int = 1,  # sum n rewards before trusting Q, so that news travels faster
     priority: float = 0.0,  # replay transitions in proportion to their TD error to this power
     huber: bool = False,  # errors beyond 1 count linearly; for rewards of one size
-    gap: float = 0.0,  # set the best action 1 / (1 - gap) times further ahead
     shift: int = 0,  # move each batch of images by up to this many pixels
     second_core: bool = False,  # work out each gradient in another process, one update late
     clip_rewards: bool = False,  # learn from rewards cut to [-1, 1]
@@ -133,7 +132,6 @@ def train(
 
     def gradient(net: Any, target_net: Any, places: Array, *batch: Array) -> tuple[Any, ...]:
         """Return the loss, and each transition's place in the memory and its error."""
-        net = WiderGap(net, gap, k) if gap else net
         net = Watched(Huber(net) if huber and not quantiles else net)
         target_net = double_target(net, target_net, k) if double and quantiles else target_net
         return usual_loss(net, target_net, batch), places, net.errors()
@@ -196,22 +194,6 @@ class Watched(Around):
 
     def errors(self) -> Array:
         return len(self.dy) * abs(self.dy.sum(axis=1))
-
-
-class WiderGap(Around):
-    """Show the loss each action as better than it is, by a share of its shortfall from the best.
-
-    One move seldom decides a game, so the best action's lead is often smaller than the network's
-    errors. This way the others are pushed down, and the lead widens ("advantage learning").
-    """
-
-    def __init__(self, net: Any, share: float, quantiles: int) -> None:
-        self.net, self.share, self.quantiles = net, share, quantiles
-
-    def __call__(self, x: Any) -> Array:
-        Z = self.net(x).reshape(len(x), -1, self.quantiles)
-        Q = Z.sum(axis=2, keepdims=True) / self.quantiles
-        return np.reshape(Z + self.share * (Q.max(axis=1, keepdims=True) - Q), (len(x), -1))
 
 
 class Shift(nn.Layer):

@@ -166,6 +166,7 @@ class Sample(NamedTuple):
     observations: Array
     unit: float  # of reward: the mean size of those that are not 0
     has_masks: bool
+    rewards: float = 1.0  # how many of those a game has
 
 
 def random_play(env: gym.Env, seed: int, seconds: float | None, steps: int | None = None) -> Sample:
@@ -190,7 +191,8 @@ def random_play(env: gym.Env, seed: int, seconds: float | None, steps: int | Non
         has_masks = has_masks or game.mask is not None
         if time.monotonic() > end and len(observations) >= 20:
             break
-    return Sample(np.array(observations), statistics.fmean(sizes or [1]), has_masks)
+    per_game = len(sizes) / max(len(game.tally.scores), 1)
+    return Sample(np.array(observations), statistics.fmean(sizes or [1]), has_masks, per_game)
 
 
 def separate(make_env: Callable[[], gym.Env]) -> Callable[[], gym.Env]:

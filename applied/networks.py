@@ -64,10 +64,13 @@ def for_environment(
     last = list(head)
     if isinstance(policy, Gaussian) and scale:  # so that the units of the actions do not matter
         rest = 0 if apart else values
-        gain = [*policy.reach, *[1] * (policy.n + rest)]
-        last = [layers.Scale(gain, [*policy.middle, *np.log(policy.reach), *[0] * rest])]
+        reach = [*policy.reach, *[1] * (policy.n + rest)]
+        last = [layers.Scale(reach, [*policy.middle, *np.log(policy.reach), *[0] * rest])]
     if apart:
-        return layers.Parallel(network(n, last, seed), network(values, units(0), seed + 1))
+        # A value sums many rewards. From outputs near 1, a critic would be slow to get that far.
+        gain = [layers.Scale(np.sqrt(np.clip(sample.rewards, 1, 100)))] if scale else []
+        critic = network(values, [*gain, *units(0)], seed + 1)
+        return layers.Parallel(network(n, last, seed), critic)
     return network(n + values, last + units(n), seed)
 
 

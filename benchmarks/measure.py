@@ -25,6 +25,7 @@ class Result:
     steps: int
     training_seconds: float
     games: int  # played in training
+    folder: str  # its name in RUNS
 
 
 def launch(script: str, *flags: object) -> Result:
@@ -48,7 +49,8 @@ def launch(script: str, *flags: object) -> Result:
     seconds -= summary.get("uncounted_seconds", 0)
     used = sum(os.times()[2:4]) - before or seconds
     score = statistics.fmean(summary.get("eval_scores") or [float(closing[1])])
-    return Result(seconds, used, megabytes, score, summary["steps"], summary["seconds"], games)
+    training = summary["steps"], summary["seconds"], games
+    return Result(seconds, used, megabytes, score, *training, folder.name)
 
 
 def kept(command: str) -> Result:

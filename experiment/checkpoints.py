@@ -14,7 +14,7 @@ from applied.settings import Settings
 from experiment import files
 from nn import Array, BadInput
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclasses.dataclass
@@ -76,7 +76,7 @@ class Checkpoint:
 
     def restore_weights(self, net: nn.Sequential) -> None:
         params, *constants = self.group("weights")
-        if self.format <= 2:
+        if self.format < FORMAT:
             constants = upgraded_constants(constants, net, self.format)
         self.restore([params, *constants], [net.params, *net.constants])
 
@@ -102,7 +102,7 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
     """Spell out what format 1 left implied, so that the agent sees and plays as it did."""
     network = dict(conv=[], motion=True, pool=0, normalise=False)
     implied: Settings = {
-        "dqn.py": dict(network, gap=0.0, dueling=False, shift=0),
+        "dqn.py": dict(network, dueling=False, shift=0),
         "a3c.py": network,
         "policy_search.py": dict(conv=[], pool=0, normalise=False),
         "pg_pong.py": dict(gain=1.0, ball_only=False, trail=False, entropy=0.0, baseline=False),
@@ -123,11 +123,14 @@ def settings_of_format_1(saved: Checkpoint) -> Settings:
 
 
 def upgraded_constants(old: list[Array], net: nn.Sequential, version: int) -> list[Array]:
-    """Format 2 did not scale state numbers. Nor did 1 scale outputs, or bend its large inputs."""
+    """Format 3 did not scale up a separate critic, nor 2 the state numbers. Format 1 scaled no
+    outputs at all, and did not bend its large inputs.
+    """
     new: list[Array] = []
-    for branch in networks.branches(net):
+    for is_critic, branch in enumerate(networks.branches(net)):
         for before, layer in itertools.pairwise([None, *branch.layers]):
-            if isinstance(layer, layers.Scale) and (version == 1 or type(before) is layers.OneHot):
+            since = 3 if type(before) is layers.OneHot else 4 if is_critic else 2
+            if isinstance(layer, layers.Scale) and version < since:
                 new += [np.ones_like(layer.constants[0]), np.zeros_like(layer.constants[1])]
             elif isinstance(layer, layers.Units) and version == 1:
                 new += [np.array(1.0)]

@@ -56,7 +56,7 @@ def test_released_runs_give_the_same_output_and_resume(
     printed = command(script, f"--resume {name} {out} --steps {old.step + 1} --episodes 1 --lr 0")
     assert ("still=" in printed) == ("still" in old.settings)
     new = Checkpoint.load(tmp_path / folder)
-    assert new.format == 3 and new.step > old.step
+    assert new.format == 4 and new.step > old.step
     assert new.settings.items() >= {k: old.settings[k] for k in ("gamma", "hidden", "seed")}.items()
     assert np.array_equal(new.arrays["games"][: len(old.arrays["games"])], old.arrays["games"])
     after, output = output_after_some_steps(tmp_path / folder, script)

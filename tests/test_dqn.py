@@ -9,7 +9,7 @@ import dqn
 import environments
 import experiment
 import nn
-from applied.dqn_calls import Huber, WiderGap
+from applied.dqn_calls import Huber
 from applied.games import Checked, random_play
 from applied.learner import Learner
 from applied.memory import Surprises, make_memory
@@ -28,17 +28,12 @@ def huber_loss(net, target_net, batch):
     return dqn.td_loss(Huber(net), target_net, batch)
 
 
-def gap_loss(net, target_net, batch):
-    return dqn.td_loss(WiderGap(net, 0.5, 1), target_net, batch)
-
-
 @pytest.mark.parametrize(
     ("loss", "settings", "value", "slope"),
     [
         (dqn.td_loss, {}, 3.38, -2.6),
         (dqn.double_td_loss, {}, 0.32, -0.8),  # net picks action 1, which is worth 2
         (huber_loss, {}, 3.38, -1),
-        (gap_loss, {}, 2.205, -2.1),  # the action is 1 behind the best
         (dqn.quantile_loss, {"quantiles": 1}, 1.3, -0.5),
     ],
 )
