@@ -126,7 +126,7 @@ def closing_games(
     """As many as `episodes`; or else the usual number, or as many of those as fit in `seconds`."""
     count = episodes or (10 if environments.is_atari(player.game) else 20)
     scores, end = list[float](), games.deadline(None if episodes else seconds)
-    progress.status = lambda: f"closing games: {len(scores)} of {count}"
+    progress.status = lambda: f"final games: {len(scores)} of {count}"
     with contextlib.suppress(games.TimeUp):
         for _, score in zip(range(count), fresh_games(player, net, seed), strict=False):
             scores.append(score)

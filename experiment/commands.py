@@ -15,15 +15,12 @@ from experiment.settings import default_task
 def dispatch(chapter: Chapter, parser: terminal.Parser) -> None:
     flags.add_flags(parser, chapter)
     command, given = flags.parse(parser, chapter, sys.argv[1:])
-    if (
-        command.sweep
-        or command.seeds
-        or (command.resume and (command.resume / "sweep.json").exists())
-    ):
+    was_a_sweep = command.resume and (command.resume / "sweep.json").exists()
+    if command.sweep or command.seeds or was_a_sweep:
         from experiment import sweeps
 
         if command.resume:
-            sweeps.resume(chapter, command.resume)
+            sweeps.resume(chapter, parser, command.resume)
         else:
             sweeps.start(chapter, parser, command, given)
     elif command.evaluate or command.play:

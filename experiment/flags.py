@@ -62,13 +62,13 @@ def add_flags(parser: Parser, chapter: Chapter) -> None:
     mode("--evaluate", **path, help="score a run, or with no PATH the shipped agent")
     mode("--play", **path, help="the same in a window, beside what the network sees")
     add("--gif", type=Path, metavar="FILE", help="with --play: into a file")
-    add("--episodes", type=whole, metavar="N", help="games in the closing score (20; Atari 10)")
+    add("--episodes", type=whole, metavar="N", help="games in the final score (20; Atari 10)")
     add("--sweep", action="append", metavar="NAME=A,B", help="a run for each value, and one plot")
     add("--seeds", type=whole, metavar="N", help="a run for each of N seeds, from --seed up")
     added = additions(chapter)
     title = "settings (the chapter's own are shown; a task's preset may replace them)"
     add_settings(parser.add_argument_group(title), [x for x in waiting if x not in added])
-    title = "additions (the course has none of these; presets turn them on)"
+    title = "additions (not in the course; presets turn them on, and 0 or the value shown is off)"
     add_settings(parser.add_argument_group(title), added)
 
 

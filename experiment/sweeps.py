@@ -96,7 +96,7 @@ def values(text: str, defaults: Settings, given: Settings) -> tuple[str, list[tu
     return name, [(f"{name}={item}", word) for item, word in zip(items, words, strict=True)]
 
 
-def resume(chapter: Chapter, folder: Path) -> None:
+def resume(chapter: Chapter, parser: Parser, folder: Path) -> None:
     if without(sys.argv[1:], "--resume"):
         raise BadInput("a sweep goes on as planned: give --resume alone, or resume one of its runs")
     try:
@@ -108,9 +108,9 @@ def resume(chapter: Chapter, folder: Path) -> None:
         raise BadInput(f"{folder} has format {version}, and this code {FORMAT}: update the code")
     if script != chapter.path.name:
         raise BadInput(f"{folder} was written by {script}: open it with that script")
-    gone = {"--envs", "--hold", "--still"} - {*map(flag, defaults(chapter))}
     for run in plan:
-        run["flags"] = without(run["flags"], *gone)
+        gone = [word.split("=")[0] for word in parser.parse_known_args(run["flags"])[1]]
+        run["flags"] = without(run["flags"], *{word for word in gone if word.startswith("--")})
         name = (default_task(chapter) | split(run["flags"], "--env")[0])["env"]
         if version == 1 and "-v" not in name and environments.is_atari_name(name):
             run["flags"].append("--sticky=0")

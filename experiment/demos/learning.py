@@ -68,6 +68,48 @@ def simulated(env: Any) -> Any:
     return env
 
 
+class Scorer:
+    """Scores greedy policies: exactly if the task shows its model, and otherwise by playing."""
+
+    def __init__(self, game: Any, play: Callable[..., Array]) -> None:
+        self.world: Any = game.world if isinstance(game, Simulator) else None
+        self.play, self.points = play, 50
+        if not self.world:
+            scores = play()
+            self.references, self.by_chance = {"random play": scores.mean()}, with_error(scores)
+            return
+        self.limit = game.max_steps if game.max_steps < math.inf else 200
+        # An exact score takes a sweep for each step of the limit, so a large task gets fewer.
+        self.points = int(np.clip(4e7 / (self.limit * len(self.world.prob)), 4, 50))
+        chance = self.exactly(mdp.uniform_policy(self.world))
+        best = self.world.start @ mdp.value_iteration(self.world, 1, horizon=self.limit)[0]
+        self.references = {"random play": chance, "optimum": best}
+        self.by_chance = f"{number(chance)}, and the optimum is {number(best)}"
+
+    def exactly(self, policy: Array) -> float:
+        return self.world.start @ mdp.evaluate_policy(self.world, policy, 1, horizon=self.limit)
+
+    def on_the_way(self, Q: Array) -> float:
+        return self.exactly(Q.argmax(axis=1)) if self.world else 0
+
+    def at_the_end(self, Qs: list[Array]) -> tuple[list[float], str]:
+        """A score for each seed, or else for each game of the one seed; and those in words."""
+        if len(Qs) > 1:
+            scores = [self.on_the_way(Q) if self.world else self.play(Q).mean() for Q in Qs]
+            return scores, f"{with_error(scores)} over {len(Qs)} seeds"
+        if self.world:
+            return [score := self.on_the_way(Qs[0])], f"exactly {number(score)}"
+        scores = self.play(Qs[0]).tolist()
+        return scores, f"{with_error(scores)} over {GAMES} episodes"
+
+    def verdict(self, Q: Array, gamma: float) -> str:
+        """For a table that scores no more than random play, which may only have taken longer."""
+        ours, chance = (self.play(table, gamma=gamma).mean() for table in (Q, 0.0))
+        if ours > chance:
+            return f"but its rewards come sooner: discounted, {ours:.3g} against {chance:.3g}"
+        return 'that is no better than random play: see "If it does not learn" in docs/tables.md'
+
+
 def compare(
     tabular: Any,
     figure: Any,
@@ -101,71 +143,36 @@ def compare(
     settings = dict(gamma=gamma, alpha=alpha, epsilon=1 if random else epsilon, tau=tau)
     settings |= dict(initial=initial, target_policy=target_policy, mask=mask)
     play = functools.partial(tabular.evaluate, env, episodes=GAMES, seed=seed + 1, mask=mask)
+    scorer = Scorer(game, play)
     panels = figure.subplots(2 if world else 1, sharex=True, squeeze=False)[:, 0]
-    if world:
-        limit = game.max_steps if game.max_steps < math.inf else 200
-        # An exact score takes a sweep for each step of the limit, so a large task gets fewer.
-        points = int(np.clip(4e7 / (limit * len(world.prob)), 4, 50))
-        exactly = functools.partial(exact_score, world, limit)
-        best = world.start @ mdp.value_iteration(world, 1, horizon=limit)[0]
-        references = {"random play": exactly(mdp.uniform_policy(world)), "optimum": best}
-        panels[1].set(ylabel=f"greedy policy's exact score\nwithin {limit} steps")
-        by_chance = f"{number(references['random play'])}, and the optimum is {number(best)}"
-    else:
-        random_scores = play()
-        references, points = {"random play": random_scores.mean()}, 50
-        by_chance = with_error(random_scores)
-
-    def measure(Q: Array) -> float:
-        return exactly(Q.argmax(axis=1)) if world else 0
-
     tables, finals = dict[str, Array](), dict[str, list[float]]()
     for name, label, chosen in combinations(method, settings):
         learn = functools.partial(getattr(tabular, METHODS[name]), env, episodes=episodes, **chosen)
         logs, Qs = list[Log](), list[Array]()
         for own_seed in range(seed, seed + seeds):
-            logs.append(Log(label, episodes, measure, points))
+            logs.append(Log(label, episodes, scorer.on_the_way, scorer.points))
             run = functools.partial(learn, seed=own_seed, log=logs[-1])
             shown = (watch or gif) and not tables and not Qs
             Qs.append(updates(mdp, run, label, world, chosen["gamma"], gif) if shown else run())
         played, exploring, greedy = np.moveaxis([log.points for log in logs], 2, 0)
         for axes, scores in zip(panels, (exploring, greedy), strict=False):
             plots.band(axes, played[0], scores, label=label)
-        if seeds > 1:
-            finals[label] = greedy[:, -1].tolist() if world else [play(Q).mean() for Q in Qs]
-            result = f"{with_error(finals[label])} over {seeds} seeds"
-        else:
-            finals[label] = greedy[:, -1].tolist() if world else play(Qs[0]).tolist()
-            exact = f"exactly {number(finals[label][0])}"
-            result = exact if world else f"{with_error(finals[label])} over {GAMES} episodes"
+        finals[label], result = scorer.at_the_end(Qs)
         last = with_error(exploring[:, -1] if seeds > 1 else logs[0].scores[-logs[0].every :])
         print(f"  {label:<16} last episodes, exploring {last}; greedy, {result}")
         tables[label] = Qs[0]
-        if np.mean(finals[label]) <= references["random play"]:
-            print(f"    {verdict(*(play(x, gamma=chosen['gamma']).mean() for x in (Qs[0], 0.0)))}")
-    print(f"  random play scores {by_chance}")
+        if np.mean(finals[label]) <= scorer.references["random play"]:
+            print(f"    {scorer.verdict(Qs[0], chosen['gamma'])}")
+    print(f"  random play scores {scorer.by_chance}")
     if len(finals) > 1:
-        print(
-            f"  greedy: {ranking(finals)}"
-            if seeds > 1
-            else "  one seed ranks nothing: add --seeds 10"
-        )
-    mark(figure, panels, references, seeds)
+        advice = "one seed ranks nothing: add --seeds 10"
+        print(f"  greedy: {ranking(finals)}" if seeds > 1 else f"  {advice}")
+    mark(figure, panels, scorer, seeds)
     return tables
 
 
-def exact_score(world: Any, limit: int, policy: Array) -> float:
-    return float(world.start @ mdp.evaluate_policy(world, policy, 1, horizon=limit))
-
-
-def verdict(ours: float, chance: float) -> str:
-    """From discounted scores, where random play scores as much but may only have taken longer."""
-    if ours > chance:
-        return f"but its rewards come sooner: discounted, {ours:.3g} to random play's {chance:.3g}"
-    return 'that is no better than random play: see "If it does not learn" in docs/tables.md'
-
-
-def mark(figure: Any, panels: Array, references: dict[str, float], seeds: int) -> None:
+def mark(figure: Any, panels: Array, scorer: Scorer, seeds: int) -> None:
+    references = scorer.references
     for axes in panels:
         late = np.median([line.get_ydata()[len(line.get_ydata()) // 2 :] for line in axes.lines], 1)
         for (name, score), dashes in zip(references.items(), [":", "--"], strict=False):
@@ -177,6 +184,8 @@ def mark(figure: Any, panels: Array, references: dict[str, float], seeds: int) -
                 best + min(depth, np.ptp(axes.get_ylim())) / 15,
             )
     panels[0].set(ylabel="mean score\nwhile exploring")
+    if scorer.world:
+        panels[1].set(ylabel=f"greedy policy's exact score\nwithin {scorer.limit} steps")
     panels[-1].set(xlabel="episode")
     title = f"mean of {seeds} seeds, and worst to best" if seeds > 1 else None
     place: Any = dict(loc="outside lower center", ncols=4, fontsize="small")
