@@ -25,16 +25,16 @@ __all__ = ["PRESETS", "Gaussian", "Shared", "act", "build", "train"]
 # What differs from the chapter, for its own task and then for each kind of task.
 # fmt: off
 USUAL: Settings = dict(scale=True, normalise=True, lr_end=0.0, envs=2, entropy=0.01, gae=0.9)
-ANY_TASK = dict(USUAL, optimizer="adam", gamma=0.99, t_max=16)
+ANY_TASK = dict(USUAL, optimizer="adam", gamma=0.99)
 IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
              motion=True, pool=8, lr=1e-3, steps=1_500_000, envs=4, t_max=20, gae=0.8)
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, stop_at=500),
     "CartPole-v0": dict(USUAL, stop_at=200),
-    "vector": dict(ANY_TASK, hidden=[64, 64], lr=2e-3, steps=400_000, envs=4, entropy=0.06, gae=0.8,
+    "vector": dict(ANY_TASK, hidden=[64, 64], lr=2e-3, steps=600_000, t_max=32, entropy=0.04,
                    novelty=4.0, steady=True),
     "board": dict(ANY_TASK, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, lr=3e-3, gamma=0.9,
-                  steps=400_000, envs=4, entropy=0.1, gae=0.5),
+                  steps=400_000, envs=4, t_max=16, entropy=0.1, gae=0.5),
     "image": IMAGE,
     "Atari": dict(IMAGE, steps=3_000_000, clip_rewards=True, life_ends_episode=True),
 }
@@ -104,7 +104,9 @@ def train(
             H, dH = policy.entropy(y[:, :-1])
             if steady:
                 dy[:, :-1] /= advantages.size(2 * stats["value_loss"], len(a))
-                dH = policy.toward_even(y[:, :-1])
+                dH = (1 - shared.done) * policy.toward_even(
+                    y[:, :-1]
+                )  # stronger, so it fades sooner
             dy[:, :-1] -= entropy * (1 - shared.done) * dH
             return stats | {"entropy": H.sum() / len(H)}, dy
 

@@ -24,16 +24,16 @@ __all__ = ["PRESETS", "act", "build", "train"]
 # What differs from the chapter, for its own task and then for each kind of task.
 # fmt: off
 USUAL: Settings = dict(scale=True, normalise=True, lr_end=0.0)
-ANY_TASK = dict(USUAL, dueling=True, optimizer="adam", gamma=0.99, lr=1e-3, memory=50_000,
-                prefill=2_000, train_every=4, target_every=200)
+ANY_TASK = dict(USUAL, dueling=True, optimizer="adam", lr=1e-3, memory=50_000, prefill=2_000,
+                train_every=4, target_every=200)
 IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
-             motion=True, pool=8, shift=2, steps=500_000, lr=7e-4, epsilon=0.01,
+             motion=True, pool=8, shift=2, steps=500_000, lr=7e-4, gamma=0.99, epsilon=0.01,
              explore_steps=20_000, memory=100_000, batch=32, target_every=400, n_step=6)
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, explore_steps=2_000, stop_at=500),
     "CartPole-v0": dict(USUAL, explore_steps=2_000, stop_at=200),
     "vector": dict(ANY_TASK, hidden=[128, 128], steps=200_000, explore_steps=50_000, n_step=3,
-                   novelty=1.0),
+                   epsilon=0.05, novelty=1.0),
     "board": dict(ANY_TASK, hidden=[128, 64], conv=[(16, 3, 1)], pool=4, steps=120_000, gamma=0.95,
                   explore_steps=10_000),
     "image": IMAGE,

@@ -68,9 +68,10 @@ def expected_sarsa(
 ) -> Array:
     """Learn Q[s, a] by Expected SARSA. It takes the options of `q_learning`.
 
-    To go off policy, give a `target_policy`: an epsilon, or chances pi[s, a].
+    Its usual epsilon fades like SARSA's. To go off policy, give a `target_policy`: an epsilon, or
+    chances pi[s, a].
     """
-    run = Run(lesson, env, **options)
+    run = Run(lesson, env, fading=target_policy is None, **options)
     pi = run.chances if target_policy is None else run.fixed(target_policy)
     for rates in run:
         lesson.expected_sarsa_episode(run.game, run.table, run.rng, *rates, run.gamma, run.act, pi)

@@ -107,7 +107,7 @@ def at_defaults(task, method, seed, episodes):
     env = env if env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, 10_000)
     model = getattr(stable_baselines3, method.upper())("MlpPolicy", env, seed=seed)
     started = time.perf_counter()
-    model.learn({"dqn": 200_000, "ppo": 400_000, "a2c": 400_000}[method])
+    model.learn({"dqn": 200_000, "ppo": 400_000, "a2c": 600_000}[method])
     seconds = time.perf_counter() - started
     return (
         model,

@@ -3,7 +3,7 @@
     python benchmarks/stock.py [--seeds N] [--peer] [--flags=FLAGS] [NAME ...]
 
 A NAME is a task or a learner. Finished runs are kept in runs/benchmarks/, so the table can be made
-in pieces: delete that folder after a change to the code. A seed takes about 20 processor minutes.
+in pieces: delete that folder after a change to the code. A seed takes about 30 processor minutes.
 """
 
 import argparse
@@ -21,10 +21,8 @@ TASKS = {
     "LunarLanderContinuous-v3": (200, 30),
     "Taxi-v4": (7, 200),
     "FrozenLake8x8-v1": (0.8, 500),
-    "FrozenLake-v1": (
-        0.707,
-        2000,
-    ),  # this and the next: 95% of the way from random play to the optimum
+    # The next two goals are 95% of the way from random play to the optimum.
+    "FrozenLake-v1": (0.707, 2000),
     "Blackjack-v1": (-0.061, 20_000),
     "CliffWalking-v1": (-20, 5),  # stricter, since random play is so poor here: the optimum is -13
 }
@@ -56,7 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("--flags", default="", help='for every run, as in --flags="--novelty 0"')
     args = parser.parse_args()
     learners = [name for name in LEARNERS if name in args.names] or list(LEARNERS)
-    seeds = range(6000, 6000 + args.seeds)
+    seeds = range(7000, 7000 + args.seeds)
     print("| Task | Goal |", " | ".join(learners), "|\n" + "|---" * (2 + len(learners)) + "|")
     for task in [name for name in TASKS if name in args.names] or TASKS:
         cells = [cell(task, learner, seeds, args.peer, args.flags) for learner in learners]

@@ -29,8 +29,8 @@ def control(
 ) -> None:
     """The control methods on FrozenLake, or on any --env."""
     game = shared.make(env, slippery)
-    if bins is not None:
-        game, options = tabular.Bins(game, bins), {"method": ["q-learning"], **options}
+    if bins is not None:  # a bin blurs states, which misleads Q-learning's max the most
+        game, options = tabular.Bins(game, bins), {"method": ["expected-sarsa"], **options}
     figure.suptitle(f"{env}: the score of each method")
     compare(tabular, figure, game, **options)
 
