@@ -104,9 +104,8 @@ def train(
             H, dH = policy.entropy(y[:, :-1])
             if steady:
                 dy[:, :-1] /= advantages.size(2 * stats["value_loss"], len(a))
-                dH = (1 - shared.done) * policy.toward_even(
-                    y[:, :-1]
-                )  # stronger, so it fades sooner
+                # This pull is stronger than the entropy's, so it fades sooner.
+                dH = (1 - shared.done) * policy.toward_even(y[:, :-1])
             dy[:, :-1] -= entropy * (1 - shared.done) * dH
             return stats | {"entropy": H.sum() / len(H)}, dy
 

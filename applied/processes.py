@@ -44,13 +44,17 @@ class Team:
         Packer(file := io.BytesIO()).dump(job)
         self.parcel = SPAWN.RawArray("c", file.getvalue())
         self.processes: dict[Any, Any] = {}  # by our end of the pipe to each
-        with for_new_processes():
-            for rank in range(size):
-                ours, theirs = SPAWN.Pipe()
-                arguments = rank, self.parcel, blocks, theirs
-                self.processes[ours] = SPAWN.Process(target=serve, args=arguments)
-                with theirs:
-                    self.processes[ours].start()
+        try:
+            with for_new_processes():
+                for rank in range(size):
+                    ours, theirs = SPAWN.Pipe()
+                    process = SPAWN.Process(target=serve, args=(rank, self.parcel, blocks, theirs))
+                    with theirs:
+                        process.start()
+                    self.processes[ours] = process
+        except BaseException:  # such as a Ctrl-C that was held back meanwhile
+            self.close()
+            raise
 
     def receive(self, pipe: Any) -> Any:
         try:

@@ -57,7 +57,7 @@ JOBS = {  # a command with a gap, and what fills it at each size
     "a board's side, with masks, by PPO": (PPO + " --env scale:Pick{}-v0 --steps 1e4", 6, 19),
     "the same by dqn.py": ("dqn.py --env scale:Pick{}-v0 --steps 6000", 6, 19),
     "the same by a3c.py": ("a3c.py --env scale:Pick{}-v0 --steps 2e4", 6, 19),
-    "games in a trial": ("dqn.py --stop-games {}", 20, 200),
+    "games that decide on stopping": ("dqn.py --stop-games {}", 20, 200),
 }
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The speed table of docs/benchmarks.md: python benchmarks/speed.py [CASE ...]
+"""Steps a second, and small jobs: python benchmarks/speed.py [CASE ...]
 
 Each row times a fixed amount of work, with nothing else running (4 minutes in all).
 """
@@ -103,7 +103,7 @@ def training():
 
 
 def options():
-    """dqn.py's Atari row, with settings that were not tuned for speed."""
+    """dqn.py's Atari preset, with settings that were not tuned for speed."""
     header("dqn.py on Breakout", "Steps a second", "Peak MB")
     for name, flags in (
         ("the preset", "--steps 4000"),

@@ -45,7 +45,8 @@ def make_agent(
     """`seconds` limits random play, whose measurements a checkpoint replaces in any case."""
     try:
         env = env_maker(chapter, settings)()
-        limited = settings | {"seconds": 1 if saved else seconds}
+        glance = 1 if settings["kind"] == "board" else 0  # a board's layers depend on what is seen
+        limited = settings | {"seconds": glance if saved else seconds}
         net = chapter.build(env, **in_use(chapter, limited, chapter.build_names))
         if saved:
             saved.restore_weights(net)

@@ -64,8 +64,9 @@ def test_one_worker_learns_cartpole_and_a_seed_fixes_the_run():
 
 
 def test_workers_print_no_banner_over_the_progress_line(tmp_path):
-    flags = "--env Breakout --workers 2 --steps 100 --episodes 1 --plain --size 16 --conv none"
-    result = python(ROOT / "a3c.py", *flags.split(), cwd=tmp_path)
+    script = "import a3c, environments, nn; make = lambda: environments.make('Pong', size=1)\n"
+    script += "a3c.train(make, nn.Sequential(nn.Flatten(), nn.Linear(4, 7)), steps=9, workers=2)"
+    result = python("-c", script, cwd=tmp_path, PYTHONPATH=str(ROOT))
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -186,7 +187,9 @@ def endless(folder, stall=0):
 
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])  # `timeout` sends SIGTERM to the group
-def test_a_signal_saves_and_ends_every_worker_and_the_run_resumes(name, tmp_path):
+def test_a_signal_saves_and_ends_every_worker_and_the_run_resumes(
+    name, tmp_path, command, no_figures
+):
     process, _ = endless(tmp_path)
     os.killpg(process.pid, getattr(signal, name))
     out, errors = process.communicate(timeout=30)
@@ -196,8 +199,8 @@ def test_a_signal_saves_and_ends_every_worker_and_the_run_resumes(name, tmp_path
     assert {f"stats/{name}" for name in ("policy_loss", "value_loss", "entropy", "staleness")} < {
         *saved.arrays
     }
-    flags = "--resume", "a", "--steps", saved.step + 500, "--episodes", 1, "--workers", 1
-    assert "mean score" in python(ROOT / "a3c.py", *flags, cwd=tmp_path).stdout
+    flags = f"--resume a --steps {saved.step + 500} --episodes 1 --workers 1"
+    assert "mean score" in command(a3c, flags)
     assert json.loads((tmp_path / "a/summary.json").read_text())["steps"] >= saved.step + 500
 
 

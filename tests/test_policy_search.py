@@ -109,3 +109,10 @@ def test_continuous_actions_are_learned_in_any_units(script, both, settings):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         policy_search.train(Counter, nn.mlp([1, 3]), **settings)
+
+
+@pytest.mark.parametrize(("length", "gain"), [(1, 1), (25, 5), (200, 10)])
+def test_the_critic_is_scaled_to_the_number_of_rewards_in_a_game(length, gain):
+    critic = policy_search.build(Counter(length, reward=3.0), method="ppo").parts[1]
+    critic.params[:], critic.layers[-3].b[:] = 0, 1
+    assert critic.predict([[0]]).item() == pytest.approx(3 * gain)

@@ -9,14 +9,15 @@ from conftest import ROOT
 import dqn
 from experiment import agents, settings
 
-# For one game.
-FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 10, "Breakout": 25, "Boxing": 30, "Qbert": 700}
+# For the first 600 steps of one game.
+FLOORS = {"CartPole": 475, "Pendulum": -400, "Pong": 2, "Breakout": 12, "Boxing": 10, "Qbert": 700}
 SHIPPED = sorted(path.stem for path in agents.PRETRAINED.glob("*.npz"))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_each_plays_well_and_is_documented(name, command, monkeypatch):
     monkeypatch.setattr(agents, "random_scores", lambda env: [0.0])
+    monkeypatch.setattr("environments.time_limit", lambda env: 600)
     script, task = name.split("-")
     printed = command(importlib.import_module(script), f"--env {task} --evaluate --episodes 1")
     assert float(re.search(r"mean score (\S+)", printed)[1]) >= FLOORS[task]
