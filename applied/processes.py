@@ -41,8 +41,7 @@ class Team:
         ]
         self.arrays = [np.ndarray(*block) for block in blocks]
         copy_all(arrays, self.arrays)
-        Packer(file := io.BytesIO()).dump(job)
-        self.parcel = SPAWN.RawArray("c", file.getvalue())
+        self.parcel = SPAWN.RawArray("c", pack(job))
         self.processes: dict[Any, Any] = {}  # by our end of the pipe to each
         try:
             with for_new_processes():
@@ -85,6 +84,11 @@ class Packer(cloudpickle.Pickler):
         if isinstance(x, functools._lru_cache_wrapper) and x.__module__ == "__main__":
             return functools.cache, (x.__wrapped__,)
         return super().reducer_override(x)
+
+
+def pack(x: Any) -> bytes:
+    Packer(file := io.BytesIO()).dump(x)
+    return file.getvalue()
 
 
 def copy_all(sources: Sequence[Array], targets: Sequence[Array]) -> None:

@@ -1,8 +1,9 @@
 """a3c.py's workers: what they share, and how they report to the driver."""
 
 import contextlib
-import copy
+import dataclasses
 import multiprocessing.connection
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import nn
 from applied.driver import Driver
 from applied.games import Tally
-from applied.processes import Team, copy_all
+from applied.processes import Team, copy_all, pack
 from applied.wrapper_state import State
 from nn import Array
 
@@ -65,7 +66,9 @@ def from_processes(job: Job, shared: Shared) -> Iterator[Report]:
     ours, specs = [shared.optimizer.params, *shared.optimizer.state], own_ids()
 
     def work(rank: int, arrays: list[Array], pipe: Any) -> None:
-        gym.registry.update(specs)
+        for name, spec in specs.items():
+            with contextlib.suppress(ImportError):  # it need not be the task of this run
+                gym.registry[name] = pickle.loads(spec)
         shared.attach(arrays, rank)
         steps, scores, began, due = 0, list[float](), time.monotonic(), 0.0
         for more_steps, more_scores, stats, state in job(rank, shared, Tally()):
@@ -85,12 +88,14 @@ def from_processes(job: Job, shared: Shared) -> Iterator[Report]:
             yield from reports or [(0, [], {}, {})]  # so that the driver can look at its clock
 
 
-def own_ids() -> dict[str, Any]:
+def own_ids() -> dict[str, bytes]:
     """The tasks that the user has registered. A new process would not know them."""
     specs = {}
     for name, spec in gym.registry.items():
-        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):
-            specs[name] = copy.copy(spec)
         if str(spec.entry_point).startswith("__main__:"):
-            specs[name].entry_point = gym.envs.registration.load_env_creator(spec.entry_point)
+            maker: Any = gym.envs.registration.load_env_creator(str(spec.entry_point))
+            spec = dataclasses.replace(spec, entry_point=maker)
+        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):
+            with contextlib.suppress(TypeError):  # such as one that holds an open file
+                specs[name] = pack(spec)
     return specs

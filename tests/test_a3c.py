@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from conftest import ROOT, Counter, Spot, cartpole, python, slopes
+from gymnasium.envs.registration import EnvSpec
 
 import a3c
 import experiment
@@ -218,6 +219,17 @@ def test_a_killed_parent_leaves_no_worker_even_one_that_is_stuck(tmp_path):
     process, _ = endless(tmp_path, stall=60)
     process.kill()
     assert "Traceback" not in process.communicate(timeout=30)[1]
+
+
+def test_other_registered_tasks_need_not_reach_the_workers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gone", gone := type(sys)("gone"))
+    gone.Task = type("Task", (Counter,), {"__module__": "gone"})
+    with open(__file__) as file:
+        monkeypatch.setitem(gym.registry, "Gone-v0", EnvSpec("Gone-v0", gone.Task))
+        monkeypatch.setitem(
+            gym.registry, "Held-v0", EnvSpec("Held-v0", Counter, kwargs={"x": file.buffer})
+        )
+        assert a3c.train(Counter, nn.mlp([1, 3]), steps=9, workers=2)
 
 
 def test_workers_start_after_ipython_has_run_a_script(monkeypatch):

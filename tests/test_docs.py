@@ -40,7 +40,8 @@ def test_snippets_run_and_names_and_links_exist(page, monkeypatch, tmp_path, no_
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         target = page.parent / link if link else page
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+        headings = target.read_text("utf-8").lower().replace("?", "") if anchor else ""
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings
 
 
 def read_flags(script, flags):
