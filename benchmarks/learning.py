@@ -48,7 +48,8 @@ def own():
 
 
 def race(script, method, task, goal, seeds):
-    ours = runs(f"{script} --env {task}", seeds)
+    stop = "" if task == "CartPole" else f"--stop-at {goal}"  # the peer stops there too
+    ours = runs(f"{script} --env {task} {stop}", seeds)
     theirs = runs(f"benchmarks/peer.py --method {method} --env {task}", seeds)
     ratio = time_to(goal, theirs) / time_to(goal, ours)
     print(f"{method} on {task}: {goal} comes {ratio:.1f}x sooner\n")

@@ -100,21 +100,17 @@ def run(task, method, seed, steps):
 
 
 def at_defaults(task, method, seed, episodes):
-    """No setting but the seed, for as many steps as this project's presets take."""
+    """No setting but the seed, for one minute."""
     env = gym.make(task)
     if isinstance(env.observation_space, gym.spaces.Tuple):
         env = gym.wrappers.FlattenObservation(env)
     env = env if env.spec.max_episode_steps else gym.wrappers.TimeLimit(env, 10_000)
     model = getattr(stable_baselines3, method.upper())("MlpPolicy", env, seed=seed)
     started = time.perf_counter()
-    model.learn({"dqn": 200_000, "ppo": 400_000, "a2c": 600_000}[method])
+    model.learn(1_000_000, lambda *_: time.perf_counter() < started + 60)
     seconds = time.perf_counter() - started
-    return (
-        model,
-        seconds,
-        0,
-        evaluate_policy(model, env, episodes, return_episode_rewards=True, warn=False)[0],
-    )
+    scores, _ = evaluate_policy(model, env, episodes, return_episode_rewards=True, warn=False)
+    return model, seconds, 0, scores
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Gymnasium's stock tasks by three learners, with no flag but --env.
 
-    python benchmarks/stock.py [--seeds N] [--peer] [--flags=FLAGS] [NAME ...]
+    python benchmarks/stock.py [--seeds N] [--peer N] [--flags=FLAGS] [NAME ...]
 
 A NAME is a task or a learner. Finished runs are kept in runs/benchmarks/, so the table can be made
-in pieces: delete that folder after a change to the code. A seed takes about 30 processor minutes.
+in pieces: delete that folder after a change to the code. A seed takes about 16 processor minutes.
 """
 
 import argparse
@@ -27,19 +27,16 @@ TASKS = {
     "CliffWalking-v1": (-20, 5),  # stricter, since random play is so poor here: the optimum is -13
 }
 LEARNERS = {"dqn": "dqn.py", "ppo": "policy_search.py --method ppo", "a3c": "a3c.py"}
-PEERS = {"dqn": "dqn", "ppo": "ppo", "a3c": "a2c"}
+PEER = "benchmarks/peer.py --defaults --method ppo"
 
 
-def cell(task, learner, seeds, peer, flags):
-    if learner == "dqn" and ("Continuous" in task or "Pendulum" in task):
+def cell(task, command, seeds, flags=""):
+    if command == "dqn.py" and ("Continuous" in task or "Pendulum" in task):
         return ""
     goal, games = TASKS[task]
-    command = (
-        f"benchmarks/peer.py --defaults --method {PEERS[learner]}" if peer else LEARNERS[learner]
-    )
     results = [
         kept(f"{command} --env {task} --episodes {games} --seed {seed} {flags}".strip())
-        for seed in seeds
+        for seed in range(7000, 7000 + seeds)
     ]
     passed = sum(result.score >= goal for result in results)
     cost = f"{median(results, 'steps') / 1000:.0f}k, {median(results, 'processor_seconds'):.0f} s"
@@ -50,12 +47,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=[*TASKS, *LEARNERS], metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--peer", action="store_true", help="Stable-Baselines3 at its defaults")
+    parser.add_argument("--peer", type=int, default=0, help="seeds of Stable-Baselines3's PPO")
     parser.add_argument("--flags", default="", help='for every run, as in --flags="--novelty 0"')
     args = parser.parse_args()
     learners = [name for name in LEARNERS if name in args.names] or list(LEARNERS)
-    seeds = range(7000, 7000 + args.seeds)
-    print("| Task | Goal |", " | ".join(learners), "|\n" + "|---" * (2 + len(learners)) + "|")
+    titles = ["Task", "Goal", *learners, *["SB3's PPO"] * bool(args.peer)]
+    print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
     for task in [name for name in TASKS if name in args.names] or TASKS:
-        cells = [cell(task, learner, seeds, args.peer, args.flags) for learner in learners]
+        cells = [cell(task, LEARNERS[name], args.seeds, args.flags) for name in learners]
+        cells += [cell(task, PEER, args.peer)] if args.peer else []
         print(f"| {task} | {TASKS[task][0]} |", " | ".join(cells), "|", flush=True)
