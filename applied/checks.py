@@ -11,6 +11,7 @@ MANY = 10**18
 # The lowest value, the highest and the type, and then the settings that have them.
 RANGES: dict[tuple[float, float, type], str] = {
     (0, 1, float): "alpha priority gamma epsilon lr_end gae elite lam slip target_policy",
+    (0, 0.99, float): "gap",
     (0, 1000, float): "entropy novelty",
     (0, 10**9, float): "lr tau drift",
     (1e-9, 1000, float): "noise max_kl clip gain",

@@ -28,7 +28,7 @@ ANY_TASK = dict(USUAL, dueling=True, optimizer="adam", lr=1e-3, memory=50_000, p
                 train_every=4, target_every=200)
 IMAGE = dict(ANY_TASK, size=64, frames=2, hidden=[128, 128], conv=[(16, 4, 4), (32, 4, 2)],
              motion=True, pool=8, shift=2, steps=500_000, lr=7e-4, gamma=0.99, epsilon=0.01,
-             explore_steps=20_000, memory=100_000, batch=32, target_every=400, n_step=6)
+             explore_steps=20_000, memory=100_000, batch=32, target_every=400, n_step=6, gap=0.8)
 PRESETS: dict[str, Settings] = {
     "CartPole-v1": dict(USUAL, explore_steps=2_000, stop_at=500),
     "CartPole-v0": dict(USUAL, explore_steps=2_000, stop_at=200),
@@ -89,6 +89,7 @@ def train(
     n_step: int = 1,  # sum n rewards before trusting Q, so that news travels faster
     priority: float = 0.0,  # replay transitions in proportion to their TD error to this power
     huber: bool = False,  # errors beyond 1 count linearly; for rewards of one size
+    gap: float = 0.0,  # set the best action 1 / (1 - gap) times further ahead
     shift: int = 0,  # move each batch of images by up to this many pixels
     second_core: bool = False,  # work out each gradient in another process, one update late
     clip_rewards: bool = False,  # learn from rewards cut to [-1, 1]
@@ -130,17 +131,21 @@ def train(
     if quantiles:
         usual_loss = functools.partial(lesson.quantile_loss, quantiles=k, huber=huber)
 
-    def gradient(net: Any, target_net: Any, places: Array, *batch: Array) -> tuple[Any, ...]:
+    def gradient(net: Any, target_net: Any, places: Array, weights: Array, *batch: Array) -> Any:
         """Return the loss, and each transition's place in the memory and its error."""
-        net = Watched(Huber(net) if huber and not quantiles else net)
+        net = weighted = Weighted(net, weights)
+        net = Huber(net) if huber and not quantiles else net
+        net = WiderGap(net, gap, k) if gap else net
         target_net = double_target(net, target_net, k) if double and quantiles else target_net
-        return usual_loss(net, target_net, batch), places, net.errors()
+        return usual_loss(net, target_net, batch), places, weighted.errors
 
     elsewhere = SecondCore(gradient)
 
     def loss(net: Any, target_net: Any, batch: Any) -> None:
         work = elsewhere if second_core else gradient
-        run.stats["loss"], *errors = work(net, target_net, surprises.drawn, *batch)
+        places, weights = surprises.drawn  # rare events are learned sooner if they weigh too much,
+        weights = weights**run.done  # so the weights count in full only at the end
+        run.stats["loss"], *errors = work(net, target_net, places, weights, *batch)
         surprises.note(*errors)
 
     # A memory is not saved. Resuming fills it again, as far as the rest of the run is worth it.
@@ -183,17 +188,31 @@ class Huber(Around):
         self.net.backward(dy.clip(-1 / len(dy), 1 / len(dy)))
 
 
-class Watched(Around):
-    """Keeps the last gradient, which shows the size of each transition's error."""
+class Weighted(Around):
+    """Multiplies each transition's gradient by a weight, and keeps the size that it had before."""
 
-    dy = np.zeros((1, 1))
+    def __init__(self, net: Any, weights: Array) -> None:
+        self.net, self.weights, self.errors = net, weights, np.zeros(1)
 
     def backward(self, dy: Array) -> None:
-        self.dy = dy
-        self.net.backward(dy)
+        self.errors = len(dy) * abs(dy.sum(axis=1))
+        self.net.backward(dy * self.weights[:, None])
 
-    def errors(self) -> Array:
-        return len(self.dy) * abs(self.dy.sum(axis=1))
+
+class WiderGap(Around):
+    """Show the loss each action as better than it is, by a share of its shortfall from the best.
+
+    One move seldom decides a game, so the best action's lead is often smaller than the network's
+    errors. This way the others are pushed down, and the lead widens ("advantage learning").
+    """
+
+    def __init__(self, net: Any, share: float, quantiles: int) -> None:
+        self.net, self.share, self.quantiles = net, share, quantiles
+
+    def __call__(self, x: Any) -> Array:
+        Z = self.net(x).reshape(len(x), -1, self.quantiles)
+        Q = Z.sum(axis=2, keepdims=True) / self.quantiles
+        return np.reshape(Z + self.share * (Q.max(axis=1, keepdims=True) - Q), (len(x), -1))
 
 
 class Shift(nn.Layer):

@@ -35,12 +35,13 @@ class Surprises(np.random.Generator):
     """A memory that favours the transitions with a large TD error: "prioritised replay".
 
     It does so by standing in for the `rng` of Replay.sample. Most of a game teaches nothing new,
-    so this saves many updates. But Q is then no longer a plain mean, as with Huber's loss.
+    so this saves many updates. For Q to be a mean, what is drawn twice as often must weigh half.
     """
 
     def __init__(self, rng: np.random.Generator, power: float) -> None:
         super().__init__(rng.bit_generator)
-        self.strength, self.drawn = power, np.zeros(0, int)
+        self.strength = power
+        self.drawn = np.zeros(0, int), np.ones(1)  # the last batch's places, and their weights
 
     def around(self, replay: Any) -> Self:
         self.replay, self.log_priority = replay, np.zeros(replay.capacity)
@@ -57,8 +58,9 @@ class Surprises(np.random.Generator):
         """A draw by priority, among 16 times as many transitions that are drawn evenly."""
         some = super().integers(high, size=16 * size)
         keys = self.log_priority[some] + self.gumbel(size=len(some))
-        self.drawn = some[np.argpartition(keys, -size)[-size:]]
-        return self.drawn
+        chosen, priority = np.argpartition(keys, -size)[-size:], np.exp(self.log_priority[some])
+        self.drawn = some[chosen], priority.mean() / priority[chosen]
+        return some[chosen]
 
     def note(self, places: Array, td_errors: Array) -> None:
         if len(places):  # an edited Replay may draw in another way

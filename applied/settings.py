@@ -24,8 +24,8 @@ OPTIMIZERS = {"rmsprop": nn.RMSProp, "adam": nn.Adam, "sgd": nn.SGD}
 # What the course does not teach. Each is off unless a preset or the caller turns it on.
 ADDITIONS = (
     "scale", "motion", "pool", "normalise", "dueling", "sparse", "gain", "ball_only", "trail",
-    "lr_end", "explore_steps", "novelty", "n_step", "huber", "shift", "priority", "second_core",
-    "envs", "entropy", "gae", "steady", "batch_steps", "baseline", "clip_rewards",
+    "lr_end", "explore_steps", "novelty", "n_step", "huber", "gap", "shift", "priority",
+    "second_core", "envs", "entropy", "gae", "steady", "batch_steps", "baseline", "clip_rewards",
     "life_ends_episode",
 )
 # What a plain run takes from the preset.

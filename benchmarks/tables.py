@@ -129,15 +129,29 @@ def control():
             )
 
 
-def bins():
-    """Q-learning at its defaults on binned observations, and with far more bins."""
-    cases = ("CartPole-v1", 10, SEEDS), ("MountainCar-v0", 20, SEEDS[:3])
-    for task, count, seeds in (*cases, ("MountainCar-v0", 200, SEEDS[:1])):
-        env = tabular.Bins(gym.make(task), count)
-        runs = [timed(tabular.q_learning, env, seed=seed) for seed in seeds]
-        scores = [round(tabular.evaluate(env, Q).mean()) for _, Q in runs]
-        seconds = statistics.median(seconds for seconds, _ in runs)
-        print(f"{task}, {count} bins: {seconds:.0f} s; greedy scores {scores}", flush=True)
+def windy_grid():
+    """Sutton and Barto's example 6.5. The shortest way takes 15 steps."""
+    P, wind = np.zeros((70, 4, 70)), [0, 0, 0, 1, 1, 1, 2, 2, 1, 0]
+    for row, column, a in np.ndindex(7, 10, 4):
+        down, right = list(mdp.MOVES.values())[a]
+        s2 = 10 * np.clip(row + down - wind[column], 0, 6) + np.clip(column + right, 0, 9)
+        P[10 * row + column, a, s2] = 1
+    P[37] = 0  # the goal
+    return mdp.Simulator(mdp.from_arrays(P, np.full((70, 4), -1.0), start=30), 1000)
+
+
+def hard():
+    """The table methods at their defaults, on the tasks that they find hardest (5 minutes)."""
+    car = tabular.Bins(gym.make("MountainCar-v0"), 20)
+    cliff = mdp.Simulator(mdp.from_gym(gym.make("CliffWalking-v1")), 1000)
+    for name, env, method, seeds, games in (
+        ("the cliff", cliff, tabular.double_q_learning, SEEDS, 1),
+        ("the windy grid", windy_grid(), tabular.sarsa, SEEDS, 1),
+        ("MountainCar in 20 bins", car, tabular.expected_sarsa, SEEDS[:5], 100),
+    ):
+        tables = [method(env, seed=seed) for seed in seeds]
+        scores = [tabular.evaluate(env, Q, episodes=games).mean() for Q in tables]
+        print(f"{name}, {method.__name__}: {np.sort(scores).round()}", flush=True)
 
 
 def scripts():
@@ -162,4 +176,4 @@ def gifs():
 
 
 if __name__ == "__main__":
-    choose(curves, planning, control, bins, scripts, gifs)
+    choose(curves, planning, control, hard, scripts, gifs)

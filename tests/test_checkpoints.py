@@ -54,7 +54,7 @@ def test_released_runs_give_the_same_output_and_resume(
     folder = "new" if name.endswith(".npz") else name
     out = "--out new" if name.endswith(".npz") else ""
     printed = command(script, f"--resume {name} {out} --steps {old.step + 1} --episodes 1 --lr 0")
-    assert all((f"{x}=" in printed) == (x in old.settings) for x in ("still", "gap"))
+    assert ("still=" in printed) == ("still" in old.settings)
     new = Checkpoint.load(tmp_path / folder)
     assert new.format == 4 and new.step > old.step
     assert new.settings.items() >= {k: old.settings[k] for k in ("gamma", "hidden", "seed")}.items()

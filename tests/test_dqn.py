@@ -9,7 +9,7 @@ import dqn
 import environments
 import experiment
 import nn
-from applied.dqn_calls import Huber
+from applied.dqn_calls import Huber, Weighted, WiderGap
 from applied.games import Checked, random_play
 from applied.learner import Learner
 from applied.memory import Surprises, make_memory
@@ -28,12 +28,17 @@ def huber_loss(net, target_net, batch):
     return dqn.td_loss(Huber(net), target_net, batch)
 
 
+def gap_loss(net, target_net, batch):
+    return dqn.td_loss(WiderGap(net, 0.5, 1), target_net, batch)
+
+
 @pytest.mark.parametrize(
     ("loss", "settings", "value", "slope"),
     [
         (dqn.td_loss, {}, 3.38, -2.6),
         (dqn.double_td_loss, {}, 0.32, -0.8),  # net picks action 1, which is worth 2
         (huber_loss, {}, 3.38, -1),
+        (gap_loss, {}, 2.205, -2.1),  # the action is 1 behind the best
         (dqn.quantile_loss, {"quantiles": 1}, 1.3, -0.5),
     ],
 )
@@ -92,8 +97,18 @@ def test_surprising_transitions_are_replayed_more(rng):
         memory.add(i % 2, 0, 0, 0, 0)
     for _ in range(300):
         s = memory.sample(32, rng)[0]
-        memory.note(memory.drawn, np.where(s, 0.08, 0.0))
-    assert np.mean([memory.sample(32, rng)[0] for _ in range(100)]) == pytest.approx(0.75, abs=0.03)
+        memory.note(memory.drawn[0], np.where(s, 0.08, 0.0))
+    s, weights = np.concatenate(
+        [(memory.sample(32, rng)[0], memory.drawn[1]) for _ in range(100)], 1
+    )
+    assert s.mean() == pytest.approx(0.75, abs=0.03)
+    assert (s * weights).mean() == pytest.approx(0.5, abs=0.03)  # as if they were drawn evenly
+
+
+def test_a_weight_scales_the_gradient_and_not_the_error():
+    net = Weighted(table(2, 3, 0), np.array([0.5]))
+    dqn.td_loss(net, table(0, 2, 4), X)
+    assert (net.grads[0], *net.errors) == pytest.approx((-1.3, 2.6))
 
 
 def test_the_memory_is_first_in_first_out(rng):
