@@ -29,7 +29,7 @@ def against_published(script):
     results, shares = {}, []
     print("| Game | Score | Their DQN | Their Rainbow | Share | Minutes |\n" + "|---" * 6 + "|")
     for game, theirs in PUBLISHED.items():
-        results[game] = result = kept(f"{script} --env {game} --seed 300")
+        results[game] = result = kept(f"{script} --env {game} --seed 303")
         shares.append((result.score - theirs["random"]) / (theirs["dqn_5M"] - theirs["random"]))
         scores = (f"{x:,.1f}" for x in (result.score, theirs["dqn_5M"], theirs["rainbow_5M"]))
         cells = game, *scores, f"{shares[-1]:.2f}", f"{result.processor_seconds / 60:.0f}"

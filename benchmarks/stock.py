@@ -3,7 +3,7 @@
     python benchmarks/stock.py [--seeds N] [--peer N] [--flags=FLAGS] [NAME ...]
 
 A NAME is a task or a learner. Finished runs are kept in runs/benchmarks/, so the table can be made
-in pieces: delete that folder after a change to the code. A seed takes about 16 processor minutes.
+in pieces: delete that folder after a change to the code. A seed takes 15 to 30 processor minutes.
 """
 
 import argparse
