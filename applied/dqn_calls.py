@@ -143,9 +143,9 @@ def train(
 
     def loss(net: Any, target_net: Any, batch: Any) -> None:
         work = elsewhere if second_core else gradient
-        places, weights = surprises.drawn  # rare events are learned sooner if they weigh too much,
-        weights = weights**run.done  # so the weights count in full only at the end
-        run.stats["loss"], *errors = work(net, target_net, places, weights, *batch)
+        places, weights = surprises.drawn
+        # Rare events are learned sooner if they weigh too much, so the weights come in slowly.
+        run.stats["loss"], *errors = work(net, target_net, places, weights**run.done, *batch)
         surprises.note(*errors)
 
     # A memory is not saved. Resuming fills it again, as far as the rest of the run is worth it.
